@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+
+#include "core/operation.hpp"
+#include "treadle/plan.hpp"
+
+namespace treadle::cli {
+
+/// Which side of a reorder is on the CPU, if the other is on the chosen engine.
+enum class CrossEngine : std::uint8_t { none, cpu2gpu, gpu2cpu };
+
+/// One problem: an operation, and what its call is like. Arguments go by their names in the
+/// operation's `Args`: "scale", "src_quantization.zero_point".
+struct Case {
+  detail::Operation op;
+  /// The optional arguments that the call passes.
+  std::set<std::string> optional{};
+  /// Arguments whose every element has this value; the others are random.
+  std::map<std::string, double> constants{};
+  /// The output shares the memory of the first input, or of diff_dst, where their descriptors
+  /// allow it.
+  bool in_place = false;
+  CrossEngine cross_engine = CrossEngine::none;
+  PlanOptions plan_options{};
+
+  /// A whole command line that gives this problem alone.
+  std::string line{};
+  /// The problem's name, if it has one.
+  std::string name{};
+  /// Not empty where benchdnn would skip this combination of options as meaningless: the reason.
+  std::string skip{};
+};
+
+}  // namespace treadle::cli

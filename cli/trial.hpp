@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "case.hpp"
+#include "treadle/engine.hpp"
+
+namespace treadle::cli {
+
+struct Report {
+  std::int64_t elements = 0;  ///< Compared with the reference.
+  std::int64_t wrong = 0;
+  double worst = 0;     ///< The largest error, as a share of what the contract allows.
+  std::string failure;  ///< The first thing that was wrong; empty if nothing was.
+
+  bool passed() const { return failure.empty(); }
+};
+
+struct TrialOptions {
+  std::uint64_t seed = 1;
+  /// Places every tensor this many elements past an aligned address.
+  int misalignment = 0;
+  /// Mixes NaN, infinities, zeros, subnormals and huge values into element-wise inputs.
+  bool special_values = false;
+};
+
+/// A case that is planned and has random data on its engine. Throws `Error` as `plan` does.
+class Trial {
+ public:
+  Trial(const Case& problem, const Stream& stream, const TrialOptions& options = {});
+  ~Trial();
+
+  const std::string& implementation() const;
+  std::size_t scratch_bytes() const;
+  /// What the inputs and outputs hold: the least that a run must move.
+  std::size_t bytes() const;
+  const Stream& stream() const;
+
+  /// Starts the plan once, through the public API.
+  void run() const;
+  /// Makes the plan again and drops it, so that planning can be timed.
+  void replan() const;
+
+  /// Runs on poisoned outputs and scratch. Compares every element with the reference, and checks
+  /// that padding is zero and that inputs, gaps and guard bytes are as they were.
+  Report check() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace treadle::cli
