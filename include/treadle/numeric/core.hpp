@@ -46,6 +46,21 @@ TREADLE_HOST_DEVICE constexpr int leading_zeros(Word x) {
 #endif
 }
 
+/// All ones if `rounding` is one of `Modes`, else zero. It looks up a bit because compilers turn
+/// comparisons with the mode into branches, with a copy of the conversion behind each.
+template <class Word, Rounding... Modes>
+TREADLE_HOST_DEVICE constexpr Word mask_if(Rounding rounding) {
+  constexpr unsigned modes = ((1U << static_cast<int>(Modes)) | ...);
+  return Word{0} - ((modes >> static_cast<int>(rounding)) & 1);
+}
+
+/// `negative ? if_negative : if_positive`. Given that, compilers redo the operands' arithmetic for
+/// every element, after the choice, though it depends only on the mode.
+template <class Word>
+TREADLE_HOST_DEVICE constexpr Word by_sign(bool negative, Word if_negative, Word if_positive) {
+  return if_positive ^ ((if_positive ^ if_negative) & (Word{0} - negative));
+}
+
 /// A magnitude in fixed point, in units of the result's last place.
 template <class Word>
 struct Split {
@@ -65,7 +80,7 @@ TREADLE_HOST_DEVICE constexpr Split<Word> split_far(Word x, int shift, Rounding 
   constexpr int width = word_bits<Word>;
   // After a whole word's shift, x is below one half and no bit of it is lost yet, which is all that
   // the other modes ask. Only stochastic rounding cares how far below.
-  shift = smaller(shift, rounding == Rounding::stochastic ? 2 * width - 1 : width);
+  shift = smaller(shift, width + (mask_if<int, Rounding::stochastic>(rounding) & (width - 1)));
 #ifdef __CUDA_ARCH__
   if constexpr (width == 32) {  // Two 32-bit funnel shifts.
     const std::uint64_t both = (std::uint64_t{x} << 32) >> shift;
@@ -76,44 +91,44 @@ TREADLE_HOST_DEVICE constexpr Split<Word> split_far(Word x, int shift, Rounding 
   return {x >> smaller(shift, width - 1), (x << (width - first)) >> (shift - first)};
 }
 
-/// Whether the mode takes every inexact magnitude of this sign up.
-TREADLE_HOST_DEVICE constexpr bool always_grows(Rounding rounding, bool negative) {
-  return rounding == (negative ? Rounding::down : Rounding::up);
-}
-
-/// Whether the mode takes every inexact magnitude of this sign down.
-TREADLE_HOST_DEVICE constexpr bool never_grows(Rounding rounding, bool negative) {
-  return rounding == Rounding::toward_zero || always_grows(rounding, !negative);
-}
-
 /// `x.kept` or the integer after it. A mode is an amount added to the discarded part: the
 /// magnitude grows when that sum carries.
 template <class Word>
 TREADLE_HOST_DEVICE constexpr Word round_split(Split<Word> x, bool negative, Mode mode) {
-  constexpr Word ones = ~Word{0};
-  const bool nearest = mode.rounding == Rounding::nearest_even;
-  const Word random = Word{mode.random} << (word_bits<Word> - 32);
-  const Word undirected = nearest ? ones / 2 : mode.rounding == Rounding::stochastic ? random : 0;
-  const Word if_positive = always_grows(mode.rounding, false) ? ones : undirected;
-  const Word if_negative = always_grows(mode.rounding, true) ? ones : undirected;
-  const Word tie_break = x.kept & (nearest ? 1 : 0);
-  const Word sum = x.discarded + (negative ? if_negative : if_positive) + tie_break;
-  return x.kept + (sum < x.discarded ? 1 : 0);
+  const Word nearest = mask_if<Word, Rounding::nearest_even>(mode.rounding);
+  const Word if_positive = mask_if<Word, Rounding::up>(mode.rounding) | nearest / 2;
+  const Word if_negative = mask_if<Word, Rounding::down>(mode.rounding) | nearest / 2;
+  const Word random = mask_if<Word, Rounding::stochastic>(mode.rounding) &
+                      (Word{mode.random} << (word_bits<Word> - 32));
+  const Word tie_break = x.kept & nearest & 1;
+  const Word amount = (by_sign(negative, if_negative, if_positive) | random) + tie_break;
+#ifdef __CUDA_ARCH__
+  if constexpr (word_bits<Word> == 32) {  // A 32-bit add, and an add with carry.
+    return static_cast<Word>(((std::uint64_t{x.kept} << 32 | x.discarded) + amount) >> 32);
+  }
+#endif
+  return x.kept + (x.discarded + amount < amount ? 1 : 0);
 }
 
 /// The magnitude that an infinite input gets in format F.
 template <class F>
-TREADLE_HOST_DEVICE constexpr typename F::Word infinite_cap(Mode mode) {
-  return mode.overflow == Overflow::saturate ? F::max_finite : F::overflow;
+TREADLE_HOST_DEVICE constexpr typename F::Word infinite_cap(Overflow overflow) {
+  // Arithmetic for the same reason as in mask_if.
+  static_assert(static_cast<int>(Overflow::standard) == 0);
+  static_assert(static_cast<int>(Overflow::saturate) == 1);
+  return F::overflow - static_cast<unsigned>(overflow) * (F::overflow - F::max_finite);
 }
 
-/// The largest magnitude that a finite input may get in format F.
-template <class F>
-TREADLE_HOST_DEVICE constexpr typename F::Word finite_cap(bool negative, Mode mode) {
-  const auto if_positive =
-      never_grows(mode.rounding, false) ? F::max_finite : infinite_cap<F>(mode);
-  const auto if_negative = never_grows(mode.rounding, true) ? F::max_finite : infinite_cap<F>(mode);
-  return negative ? if_negative : if_positive;
+/// The largest magnitude that a finite input may get in format F: one that is rounded toward zero
+/// stays finite.
+template <class F, class Word = typename F::Word>
+TREADLE_HOST_DEVICE constexpr Word finite_cap(bool negative, Mode mode) {
+  const Word step = infinite_cap<F>(mode.overflow) - F::max_finite;
+  const Word if_positive =
+      F::max_finite + (step & ~mask_if<Word, Rounding::toward_zero, Rounding::down>(mode.rounding));
+  const Word if_negative =
+      F::max_finite + (step & ~mask_if<Word, Rounding::toward_zero, Rounding::up>(mode.rounding));
+  return by_sign(negative, if_negative, if_positive);
 }
 
 }  // namespace treadle::numeric

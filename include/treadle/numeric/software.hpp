@@ -53,9 +53,9 @@ TREADLE_HOST_DEVICE constexpr To clamp_to_integer(bool negative, Word magnitude)
 template <Floating T>
 TREADLE_HOST_DEVICE constexpr T clamp_infinity(T x, Overflow overflow) {
   using F = FormatOf<T>;
-  if (!F::has_infinity || overflow == Overflow::standard) return x;
   const auto bits = to_bits(x);
-  return from_bits<T>((bits & F::magnitude_mask) == F::overflow ? bits - 1 : bits);
+  const bool infinite = F::has_infinity && (bits & F::magnitude_mask) == F::overflow;
+  return from_bits<T>(bits - (infinite ? F::overflow - infinite_cap<F>(overflow) : 0));
 }
 
 /// A small format to float, which holds all their values exactly.
@@ -126,7 +126,8 @@ TREADLE_HOST_DEVICE constexpr To widen_float(float x, Mode mode) {
     return round_scaled<To, Word>(is_negative(x), scaled.significand, scaled.exponent, mode);
   }
   const Word payload = Word{magnitude} << (T::fraction_bits - F32::fraction_bits);
-  const Word code = is_nan(x) ? T::overflow | T::min_normal / 2 | payload : infinite_cap<T>(mode);
+  const Word code =
+      is_nan(x) ? T::overflow | T::min_normal / 2 | payload : infinite_cap<T>(mode.overflow);
   return from_bits<To>(code | (is_negative(x) ? T::sign_mask : 0));
 }
 
@@ -144,12 +145,15 @@ TREADLE_HOST_DEVICE constexpr Split<Word> split_code(Word magnitude, Rounding ro
     constexpr Word first = Word{rebias} << F::fraction_bits;
     return split(larger(magnitude, first) - first, shift);
   } else {
-    // Lower the exponent field by the biases' difference. What would take it below 1, into T's
-    // subnormals, is made up by a longer shift.
+    // T's normal values need only a lower exponent field. For its subnormals, which that would take
+    // below 1, the bare significand is shifted further. F's own subnormals are shifted out whole.
+    static_assert(rebias >= 2 * word_bits<Word>);
+    using Signed = std::make_signed_t<Word>;
+    const auto lowered = static_cast<Signed>(magnitude - (Word{rebias} << F::fraction_bits));
+    const Word significand = smaller(magnitude, (magnitude & F::fraction_mask) | F::min_normal);
     const int field = static_cast<int>(magnitude >> F::fraction_bits);
-    const int lowered = smaller(larger(field, 1) - 1, rebias);
-    return split_far(magnitude - (static_cast<Word>(lowered) << F::fraction_bits),
-                     shift + rebias - lowered, rounding);
+    return split_far(static_cast<Word>(larger(lowered, static_cast<Signed>(significand))),
+                     larger(shift + rebias + 1 - field, shift), rounding);
   }
 }
 
@@ -175,7 +179,9 @@ TREADLE_HOST_DEVICE constexpr To narrow(From x, Mode mode) {
   const bool negative = T::has_sign && is_negative(x);
   const Word magnitude = to_bits(x) & F::magnitude_mask;
   const Word rounded = round_split(split_code<T, F>(magnitude, mode.rounding), negative, mode);
-  const Word cap = magnitude == F::overflow ? infinite_cap<T>(mode) : finite_cap<T>(negative, mode);
+  const Word if_infinite = infinite_cap<T>(mode.overflow);
+  const Word if_finite = finite_cap<T>(negative, mode);
+  const Word cap = magnitude == F::overflow ? if_infinite : if_finite;
   const auto code =
       static_cast<typename T::Word>(smaller(rounded, cap)) | (negative ? T::sign_mask : 0);
   return from_bits<To>(is_nan(x) ? narrow_nan<T, F>(to_bits(x)) : code);
