@@ -33,6 +33,9 @@ struct Case {
   std::string name{};
   /// Not empty where benchdnn would skip this combination of options as meaningless: the reason.
   std::string skip{};
+  /// Not empty where the problem has a meaning that Treadle cannot express: the reason. It counts
+  /// as refused, and `op` is empty.
+  std::string unsupported{};
 };
 
 }  // namespace treadle::cli

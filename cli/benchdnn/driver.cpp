@@ -1,0 +1,82 @@
+#include "benchdnn/driver.hpp"
+
+#include <algorithm>
+
+#include "benchdnn/attributes.hpp"
+
+namespace treadle::cli::benchdnn {
+namespace {
+
+Driver with_attributes(Driver driver) {
+  for (const Option& option : attribute_options()) driver.options.push_back(option);
+  return driver;
+}
+
+const std::map<std::string_view, Driver>& drivers() {
+  static const std::map<std::string_view, Driver> table{
+      {"binary", with_attributes(binary_driver())},
+      {"eltwise", with_attributes(eltwise_driver())},
+      {"gnorm", with_attributes(group_norm_driver())},
+      {"reorder", with_attributes(reorder_driver())},
+      {"sum", with_attributes(sum_driver())},
+  };
+  return table;
+}
+
+}  // namespace
+
+bool is_driver(std::string_view name) {
+  static const Items names = split(
+      "binary bnorm brgemm concat conv deconv eltwise gnorm graph ip lnorm lrn matmul pool prelu "
+      "reduction reorder resampling rnn sdpa self shuffle softmax sum zeropad",
+      ' ');
+  return std::ranges::count(names, name) > 0 || find_driver(name) != nullptr;
+}
+
+const Driver* find_driver(std::string_view name) {
+  const auto found = drivers().find(name);
+  return found == drivers().end() ? nullptr : &found->second;
+}
+
+const Driver& require_driver(std::string_view name) {
+  const Driver* driver = find_driver(name);
+  if (driver == nullptr) bad_value("Treadle lacks this driver; it has {}", driver_flags());
+  return *driver;
+}
+
+std::string driver_flags() {
+  std::string flags;
+  for (const auto& [name, driver] : drivers()) flags.append(flags.empty() ? "--" : ", --") += name;
+  return flags;
+}
+
+std::string_view Combination::operator[](std::string_view option) {
+  used.insert(option);
+  return values.at(option);
+}
+
+DataTensors read_data_tensors(Combination& given, const Dims& dims, bool forward) {
+  const Items types = read_items(given["dt"], forward ? 2 : 3);
+  const Items tags = read_items(given["tag"], forward ? 2 : 3);
+  const TensorDesc src = tensor(dims, read_type(types[0]).value_or(DType::f32), tags[0]);
+  const auto like_src = [&](std::size_t i) {
+    const std::string_view tag = tags[i < tags.size() ? i : 0];
+    return tensor(dims, read_type(item(types, i)).value_or(src.dtype()), tag, src);
+  };
+  return {src, like_src(1), like_src(2)};
+}
+
+std::int64_t read_batch(Combination& given, std::int64_t in_descriptor) {
+  const std::int64_t batch = read_size(given["mb"]);
+  return batch == 0 ? in_descriptor : batch;
+}
+
+void read_in_place(Combination& given, const TensorDesc& input, const TensorDesc& output,
+                   Case& problem) {
+  problem.in_place = read_bool(given["inplace"]);
+  if (problem.in_place && input != output) {
+    problem.skip = "in place needs one shape, type and layout on both sides";
+  }
+}
+
+}  // namespace treadle::cli::benchdnn
