@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "treadle/numeric/types.hpp"
 
@@ -15,7 +16,7 @@ namespace numeric {
 template <class To, Rounding R, Overflow O, class From>
 TREADLE_HOST_DEVICE constexpr To convert_as_cuda(From x) {
   if constexpr (Floating<From> && Integer<To> && (sizeof(From) == 8 || sizeof(To) == 8)) {
-    if (is_nan(x)) return static_cast<To>(std::uint64_t{1} << (word_bits<To> - 1));
+    if (is_nan(x)) return static_cast<To>(integer_min<std::make_signed_t<To>>);
   }
   return convert<To, R, O>(x);
 }

@@ -4,6 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "../../cli/convert.hpp"
 
@@ -11,7 +12,7 @@ namespace treadle::cli {
 namespace {
 
 /// The first line of the table for `value` that starts with `start`, with single spaces.
-std::string row(const std::string& value, const std::string& start) {
+std::string row(const std::string& value, std::string_view start) {
   std::stringstream table;
   show_conversions(value, table);
   for (std::string line; std::getline(table, line);) {

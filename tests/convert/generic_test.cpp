@@ -23,7 +23,7 @@ Real read(u64 bits) {
   return static_cast<Real>(value_of<T>(bits));
 }
 
-void expect_oracle(const std::vector<u64>& inputs, Converter converter, Reader read_input,
+void expect_oracle(const std::vector<u64>& inputs, Reader read_input, Converter converter,
                    Reader read_result, const oracle::Grid& grid) {
   for (const u64 input : inputs) {
     const oracle::Position position(read_input(input), grid);
@@ -45,7 +45,7 @@ void expect_oracle(const std::vector<u64>& inputs, Converter converter, Reader r
 template <class To, class From>
 void check_pair(const std::vector<u64>& inputs) {
   SCOPED_TRACE(typeid(To(From)).name());
-  expect_oracle(inputs, convert_bits<To, From>, read<From>, read<To>, oracle::grid_of<To>());
+  expect_oracle(inputs, read<From>, convert_bits<To, From>, read<To>, oracle::grid_of<To>());
 }
 
 template <class From, class... Tos>

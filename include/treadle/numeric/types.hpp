@@ -63,6 +63,7 @@ concept SixteenBit = Small<T> && sizeof(T) == 2;
 // The operators are templates so that they never convert an operand, which would make mixed
 // expressions ambiguous. Float has over twice the precision of either type, so rounding its result
 // again gives the correctly rounded one.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator.
 #define TREADLE_ARITHMETIC(op)                                     \
   template <numeric::SixteenBit T>                                 \
   TREADLE_HOST_DEVICE constexpr T operator op(T a, T b) {          \
@@ -72,6 +73,7 @@ concept SixteenBit = Small<T> && sizeof(T) == 2;
   TREADLE_HOST_DEVICE constexpr T& operator op##=(T& a, Other b) { \
     return a = static_cast<float>(a) op b;                         \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 TREADLE_ARITHMETIC(+)
 TREADLE_ARITHMETIC(-)
 TREADLE_ARITHMETIC(*)
