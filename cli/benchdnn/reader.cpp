@@ -203,7 +203,11 @@ void for_each_case(const std::vector<std::string>& words, const std::function<vo
 
 std::vector<Case> read_command(const std::vector<std::string>& words) {
   std::vector<Case> cases;
-  for_each_case(words, [&](Case problem) { cases.push_back(std::move(problem)); });
+  for_each_case(words, [&](Case problem) {
+    if (cases.size() == max_problems)
+      bad_value("more than max_problems, which is {}", max_problems);
+    cases.push_back(std::move(problem));
+  });
   return cases;
 }
 

@@ -16,6 +16,9 @@ namespace treadle::cli {
 /// The most problems that comma lists may make of one descriptor.
 inline constexpr std::size_t max_combinations = 100'000;
 
+/// The most problems that `read_command` holds, at about 2 KB each.
+inline constexpr std::size_t max_problems = 1'000'000;
+
 /// Text that can't be read. The message names the file, the line, the word and the rule.
 class ReadError : public std::invalid_argument {
  public:

@@ -1,0 +1,149 @@
+#include "command.hpp"
+
+#include <CLI/CLI.hpp>
+#include <ostream>
+#include <stdexcept>
+
+#include "benchdnn/reader.hpp"
+#include "benchdnn/values.hpp"
+#include "convert.hpp"
+#include "subcommands.hpp"
+#include "treadle/error.hpp"
+
+namespace treadle::cli {
+namespace {
+
+constexpr int failure = 1;
+constexpr int usage_error = 2;
+
+constexpr const char* problems_help = R"(Problems are written as for oneDNN's benchdnn:
+  --gnorm --dir=BWD_DW --dt=f32,bf16 --tag=axb --flags=CH g32mb2ic320ih32
+  --eltwise --alg=gelu_erf --batch=FILE
+  --suite=FILE [--gnorm]      one whole command a line)";
+
+struct Options {
+  std::string engine;
+  std::vector<std::string> only;
+  std::vector<std::string> exclude;
+  TrialOptions trial;
+  BenchOptions bench;
+};
+
+/// benchdnn's `gpu` is the first of cuda and sycl that opens.
+Engine open_engine(const std::string& name) {
+  if (name != "gpu" && !name.starts_with("gpu:")) return Engine::open(name.empty() ? "cpu" : name);
+  std::string reasons;
+  for (const std::string kind : {"cuda", "sycl"}) {
+    try {
+      return Engine::open(kind + name.substr(3));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+      reasons.append("\n  ") += error.what();
+    }
+  }
+  throw Error(ErrorCode::unavailable, "no GPU engine opens:" + reasons);
+}
+
+CLI::App* add_subcommand(CLI::App& app, const char* name, const char* summary, Options& options) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->option_defaults()->take_last();
+  command
+      ->add_option("--engine", options.engine,
+                   "cpu (default), cpu:ISA, sycl[:N], cuda[:N], gpu or best")
+      ->transform([](const std::string& text) { return benchdnn::lowercase(text); });
+  // With no value, `--impl=` must not take the next word for one.
+  command->add_option("--impl", options.only, "Only these implementations may run (a comma list)")
+      ->allow_extra_args(false)
+      ->expected(0, 1)
+      ->take_all();
+  command->add_option("--skip-impl", options.exclude, "These may not run (a comma list)")
+      ->allow_extra_args(false)
+      ->expected(0, 1)
+      ->take_all();
+  return command;
+}
+
+void add_trial_options(CLI::App& command, TrialOptions& options) {
+  command.add_option("--seed", options.seed, "Of the random data")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--misalign", options.misalignment, "Elements past an aligned address")
+      ->check(CLI::Range(0, 4096));
+  command.add_flag("--special", options.special_values,
+                   "Mix NaN, infinities, zeros, subnormals and huge values into the data");
+}
+
+std::vector<Case> read_problems(const CLI::App& command, const Options& options) {
+  // Before the driver, these hold for every problem, whatever batch files say.
+  std::vector<std::string> words{"--impl=", "--skip-impl="};
+  for (const std::string& names : options.only) words[0] += names + ',';
+  for (const std::string& names : options.exclude) words[1] += names + ',';
+  const std::vector<std::string> rest = command.remaining();
+  if (rest.empty()) throw ReadError(std::string("no problem is given. ") + problems_help);
+  words.insert(words.end(), rest.begin(), rest.end());
+  return read_command(words);
+}
+
+int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostream& err) {
+  CLI::App app("Checks, times and explains Treadle's primitives.", "treadle");
+  app.set_version_flag("--version", "treadle " TREADLE_VERSION);
+  app.require_subcommand(1);
+
+  Options options;
+  CLI::App* check = add_subcommand(app, "check", "Compare results with the reference", options);
+  CLI::App* bench = add_subcommand(app, "bench", "Check and time problems", options);
+  CLI::App* explain = add_subcommand(app, "explain", "Show each implementation's verdict", options);
+  CLI::App* devices = add_subcommand(app, "devices", "List engines and devices", options);
+  CLI::App* convert = add_subcommand(app, "convert", "Show a VALUE in every format", options);
+  add_trial_options(*check, options.trial);
+  add_trial_options(*bench, options.trial);
+  bench->add_flag("!--no-check", options.bench.check, "Time without checking first");
+  bench->add_flag("--json", options.bench.json, "Print one JSON document");
+  app.get_formatter()->enable_footer_formatting(false);
+  for (CLI::App* command : {check, bench, explain}) command->allow_extras()->footer(problems_help);
+  // As a positional argument, -inf would be taken for an option.
+  convert->allow_extras()->usage("treadle convert VALUE");
+
+  try {
+    app.parse(std::vector(args.rbegin(), args.rend()));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error, out, err) == 0 ? 0 : usage_error;
+  }
+
+  if (*devices) {
+    const bool is_alias = options.engine.starts_with("gpu") || options.engine == "best";
+    return run_devices(is_alias ? open_engine(options.engine).name() : options.engine, out);
+  }
+  if (*convert) {
+    std::vector<std::string> values = convert->remaining();
+    std::erase(values, "--");
+    if (values.size() != 1) throw std::invalid_argument("convert takes one value, such as -0.1");
+    show_conversions(values[0], out);
+    return 0;
+  }
+  const std::vector<Case> cases = read_problems(*app.get_subcommands().front(), options);
+  const Engine engine = open_engine(options.engine);
+  if (*check) return run_check(cases, engine, options.trial, out);
+  if (*bench) return run_bench(cases, engine, options.trial, options.bench, out, err);
+  return run_explain(cases, engine, out);
+}
+
+}  // namespace
+
+int run_command(const std::vector<std::string>& args, std::ostream& out, std::ostream& err) {
+  const auto report = [&](const std::exception& error, int status) {
+    err << "treadle: " << error.what() << '\n';
+    return status;
+  };
+  try {
+    return dispatch(args, out, err);
+  } catch (const std::invalid_argument& error) {
+    return report(error, usage_error);
+  } catch (const Error& error) {
+    return report(error, error.code() == ErrorCode::invalid_argument ? usage_error : failure);
+  } catch (const std::exception& error) {
+    return report(error, failure);
+  }
+}
+
+}  // namespace treadle::cli
