@@ -9,7 +9,7 @@
 namespace treadle::cli {
 namespace {
 
-constexpr std::string_view columns = "{:>10} {:>7} {:>7} {:>7} {:>9} {:>8}  {:<18} {}\n";
+constexpr std::string_view columns = "{:>9} {:>6} {:>7} {:>7} {:>8} {:>8}  {:<16} {}\n";
 
 /// "f16:f16:f16" as "3*f16".
 std::string without_repeats(std::string_view value) {
@@ -24,9 +24,11 @@ std::string label(const Case& problem) {
   for (std::string_view word : benchdnn::split(problem.line, ' ')) {
     if (word.starts_with("--impl=") || word.starts_with("--skip-impl=")) continue;
     if (!text.empty()) text += ' ';
-    if (word.starts_with("--")) word.remove_prefix(2);
+    const bool is_option = word.starts_with("--");
+    if (is_option) word.remove_prefix(2);
     const std::string_view value = word.substr(word.find('=') + 1);
-    const bool bare = value.find_first_not_of("0123456789.:-") != std::string_view::npos &&
+    const bool bare = is_option &&
+                      value.find_first_not_of("0123456789.:-") != std::string_view::npos &&
                       value != "true" && value != "false";
     text += bare ? without_repeats(value) : std::string(word);
   }

@@ -23,8 +23,8 @@ constexpr const char* problems_help = R"(Problems are written as for oneDNN's be
 
 struct Options {
   std::string engine;
-  std::vector<std::string> only;
-  std::vector<std::string> exclude;
+  std::string only;
+  std::string exclude;
   TrialOptions trial;
   BenchOptions bench;
 };
@@ -51,15 +51,8 @@ CLI::App* add_subcommand(CLI::App& app, const char* name, const char* summary, O
       ->add_option("--engine", options.engine,
                    "cpu (default), cpu:ISA, sycl[:N], cuda[:N], gpu or best")
       ->transform([](const std::string& text) { return benchdnn::lowercase(text); });
-  // With no value, `--impl=` must not take the next word for one.
-  command->add_option("--impl", options.only, "Only these implementations may run (a comma list)")
-      ->allow_extra_args(false)
-      ->expected(0, 1)
-      ->take_all();
-  command->add_option("--skip-impl", options.exclude, "These may not run (a comma list)")
-      ->allow_extra_args(false)
-      ->expected(0, 1)
-      ->take_all();
+  command->add_option("--impl", options.only, "Only these implementations may run (a comma list)");
+  command->add_option("--skip-impl", options.exclude, "These may not run (a comma list)");
   return command;
 }
 
@@ -75,13 +68,27 @@ void add_trial_options(CLI::App& command, TrialOptions& options) {
 
 std::vector<Case> read_problems(const CLI::App& command, const Options& options) {
   // Before the driver, these hold for every problem, whatever batch files say.
-  std::vector<std::string> words{"--impl=", "--skip-impl="};
-  for (const std::string& names : options.only) words[0] += names + ',';
-  for (const std::string& names : options.exclude) words[1] += names + ',';
+  std::vector<std::string> words{"--impl=" + options.only, "--skip-impl=" + options.exclude};
   const std::vector<std::string> rest = command.remaining();
   if (rest.empty()) throw ReadError(std::string("no problem is given. ") + problems_help);
   words.insert(words.end(), rest.begin(), rest.end());
   return read_command(words);
+}
+
+/// The words as CLI11 wants them: reversed, and with the empty value of `--impl=` as a word of its
+/// own, or it would take the next word for the value.
+std::vector<std::string> parser_input(const std::vector<std::string>& args,
+                                      const CLI::App& command) {
+  std::vector<std::string> words;
+  for (auto word = args.rbegin(); word != args.rend(); ++word) {
+    const std::string name = word->substr(0, word->size() - 1);
+    if (word->ends_with('=') && command.get_option_no_throw(name) != nullptr) {
+      words.insert(words.end(), {"", name});
+    } else {
+      words.push_back(*word);
+    }
+  }
+  return words;
 }
 
 int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostream& err) {
@@ -97,7 +104,8 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
   CLI::App* convert = add_subcommand(app, "convert", "Show a VALUE in every format", options);
   add_trial_options(*check, options.trial);
   add_trial_options(*bench, options.trial);
-  bench->add_flag("!--no-check", options.bench.check, "Time without checking first");
+  bench->add_flag_callback(
+      "--no-check", [&] { options.bench.check = false; }, "Time without checking first");
   bench->add_flag("--json", options.bench.json, "Print one JSON document");
   app.get_formatter()->enable_footer_formatting(false);
   for (CLI::App* command : {check, bench, explain}) command->allow_extras()->footer(problems_help);
@@ -105,7 +113,7 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
   convert->allow_extras()->usage("treadle convert VALUE");
 
   try {
-    app.parse(std::vector(args.rbegin(), args.rend()));
+    app.parse(parser_input(args, *bench));
   } catch (const CLI::ParseError& error) {
     return app.exit(error, out, err) == 0 ? 0 : usage_error;
   }

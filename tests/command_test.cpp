@@ -87,7 +87,7 @@ TEST(Command, ImplHoldsForEveryProblem) {
   EXPECT_TRUE(has(result.out, "--sum --impl=reference 4"));
   EXPECT_TRUE(has(result.out, "--sum --impl=reference 5"));
   EXPECT_TRUE(has(result.out, "cpu:reference"));
-  EXPECT_TRUE(has(run("check --sum --skip-impl= 4 5").out, "2 passed"));
+  EXPECT_TRUE(has(run("check --sum --skip-impl= 4 --engine= 5").out, "2 passed"));
   EXPECT_EQ(run("check --impl=reference --skip-impl=reference --sum 4").status, 1);
 }
 
