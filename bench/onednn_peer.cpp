@@ -268,7 +268,9 @@ class Call {
       for (float& value : values) value = (negative(random_) ? -1.0F : 1.0F) * magnitude(random_);
     }
     dnnl::memory from(translate(TensorDesc(tensor.dims(), DType::f32)), engine_, values.data());
-    dnnl::memory to(translate(tensor), engine_);
+    // Treadle's allocator, so that both libraries get the same kind of pages.
+    const Desc desc = translate(tensor);
+    dnnl::memory to(desc, engine_, buffers_.emplace_back(Engine::cpu(), desc.get_size()).data());
     dnnl::reorder(from, to).execute(stream_, from, to);
     stream_.wait();
     arguments_[argument] = to;
@@ -291,6 +293,7 @@ class Call {
   static constexpr auto training = dnnl::prop_kind::forward_training;
 
   const Case& problem_;
+  std::vector<Buffer> buffers_;
   dnnl::engine engine_;
   dnnl::stream stream_;
   dnnl::primitive_attr attributes_;

@@ -31,7 +31,7 @@ struct Case {
   std::string line{};
   /// The problem's name, if it has one.
   std::string name{};
-  /// Not empty where benchdnn would skip this combination of options as meaningless: the reason.
+  /// Not empty where this combination of options has no meaning: the reason.
   std::string skip{};
   /// Not empty where the problem has a meaning that Treadle cannot express: the reason. It counts
   /// as refused, and `op` is empty.

@@ -134,7 +134,6 @@ TEST(Benchdnn, BinaryShapes) {
   EXPECT_EQ(add.src1.dims(), (Dims{1, 3, 1}));
   EXPECT_EQ(add.dst.dims(), (Dims{8, 3, 5}));
   EXPECT_EQ(op<Binary>("--binary --stag=axb:abx 2x3x5:1x3x1").dst.tag(), "acb");
-  EXPECT_EQ(op<Binary>("--binary --dst-dims=4x3 1x3:1x1").dst.dims(), (Dims{4, 3}));
   EXPECT_EQ(op<Binary>("--binary --alg=SELECT 2x3:1x3").condition, TensorDesc({2, 3}, DType::s8));
   EXPECT_EQ(op<Binary>("--binary --alg=select --sdt=f32:f32:u8 2x3:1x3:2x1").condition,
             TensorDesc({2, 1}, DType::u8));
@@ -186,16 +185,13 @@ TEST(Benchdnn, ReorderOptions) {
   EXPECT_EQ(op<Reorder>("--reorder --attr-rounding-mode=dst:down 4").rounding, Rounding::down);
 }
 
-TEST(Benchdnn, SkipsWhatBenchdnnCallsInvalid) {
+TEST(Benchdnn, SkipsWhatHasNoMeaning) {
   for (const char* line : {
            "--eltwise --alg=clip --alpha=2 --beta=1 4",
            "--eltwise --alg=relu_dst --alpha=-1 4",
            "--eltwise --alg=round --dir=BWD_D 4",
-           "--eltwise --dir=BWD_D --inplace=true 4",
            "--gnorm --dt=f32:s8 --inplace=true g1ic4",
            "--binary --inplace=true 1x4:3x4",
-           "--binary --attr-post-ops=sum 1x4:3x4",
-           "--reorder --attr-zero-points=src:common:1 4",
        }) {
     EXPECT_NE(one(line).skip, "") << line;
   }

@@ -53,9 +53,9 @@ TEST(Command, UsageErrorsRunNothing) {
 
 TEST(Command, CheckCountsEveryProblem) {
   const Result result =
-      run("check --mode=C -v1 --eltwise --alg=relu,round --dt=f32,bf16 --seed=3 --tag= 3x5");
+      run("check --mode=C -v1 --eltwise --alg=relu,round --dir=FWD_D,BWD_D --seed=3 --tag= 3x5");
   EXPECT_EQ(result.status, 0);
-  EXPECT_TRUE(has(result.out, "skipped --eltwise --alg=round --dt=bf16 3x5"));
+  EXPECT_TRUE(has(result.out, "skipped --eltwise --dir=BWD_D --alg=round 3x5"));
   EXPECT_TRUE(result.out.ends_with("\n3 passed, 0 failed, 1 skipped\n")) << result.out;
 }
 

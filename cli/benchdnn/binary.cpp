@@ -55,8 +55,7 @@ Case make(Combination& given) {
                    op.src0);
   if (select) op.condition = tensor(shapes[2], type(2, DType::s8), item(tags, 2), op.src0);
 
-  const bool src0_broadcasts = broadcast({shapes[0], shapes[1]}) != shapes[0];
-  op.dst = tensor(given["dst-dims"].empty() ? broadcast(shapes) : read_dims(given["dst-dims"]),
+  op.dst = tensor(broadcast(shapes),
                   read_type(given["ddt"]).value_or(op.src0.dtype()),
                   with_strides(given["dtag"], item(strides, 2)),
                   op.src1.elements() > op.src0.elements() ? op.src1 : op.src0);
@@ -69,9 +68,6 @@ Case make(Combination& given) {
                      {"dst", op.dst, op.dst_quantization}},
                     problem);
   read_in_place(given, op.src0, op.dst, problem);
-  if (has_sum(op.post_ops) && (problem.in_place || src0_broadcasts)) {
-    problem.skip = "a sum post-op goes with neither in place nor a src0 that broadcasts";
-  }
   problem.op = op;
   return problem;
 }
@@ -84,7 +80,6 @@ Driver binary_driver() {
            {"stag", "abx:any", each_valid<check_tag, 3>},
            {"dtag", "any", check_tag},
            {"strides", "", check_strides<3>},
-           {"dst-dims", "", valid<read_dims>},
            {"alg", "add", valid<read_alg>},
            {"inplace", "false", valid<read_bool>}},
           make};

@@ -10,8 +10,8 @@ EltwiseName read_alg(std::string_view text) {
   return *name;
 }
 
-/// Why benchdnn would skip the function, if it would.
-std::string_view skip_reason(const Activation& function, bool from_dst, bool forward, DType type) {
+/// Why the function has no meaning, if it has none. benchdnn skips these too.
+std::string_view skip_reason(const Activation& function, bool from_dst, bool forward) {
   switch (function.alg) {
     case EltwiseAlg::clip:
     case EltwiseAlg::clip_v2: return function.beta < function.alpha ? "beta is below alpha" : "";
@@ -19,7 +19,7 @@ std::string_view skip_reason(const Activation& function, bool from_dst, bool for
     case EltwiseAlg::relu:
       return from_dst && function.alpha < 0 ? "with alpha below 0, dst hides the sign of src" : "";
     case EltwiseAlg::round:
-      return !forward || type != DType::f32 ? "round is forward f32 only" : "";
+      return forward ? "" : "round has no gradient";
     default: return "";
   }
 }
@@ -33,7 +33,7 @@ Case make(Combination& given) {
   const Activation function{alg, read_float(given["alpha"]), read_float(given["beta"])};
 
   Case problem;
-  problem.skip = skip_reason(function, from_dst, forward, data.dtype());
+  problem.skip = skip_reason(function, from_dst, forward);
   if (forward) {
     problem.op = Eltwise{data, dst, function, read_post_ops(given, dst)};
     read_in_place(given, data, dst, problem);
@@ -42,7 +42,6 @@ Case make(Combination& given) {
     (from_dst ? op.dst : op.src) = data;
     problem.op = op;
     read_in_place(given, dst, diff_src, problem);
-    if (problem.in_place && !from_dst) problem.skip = "a forward pass in place loses src";
   }
   return problem;
 }

@@ -32,14 +32,6 @@ Case make(Combination& given) {
   op.overflow = read_bool(given["saturate"]) ? Overflow::saturate : Overflow::standard;
   read_quantization(
       given, {{"src", op.src, op.src_quantization}, {"dst", op.dst, op.dst_quantization}}, problem);
-
-  if (op.dst_quantization.zero_point && has_sum(op.post_ops)) {
-    problem.skip = "a zero point of dst doesn't go with a sum post-op";
-  }
-  if ((op.src_quantization.zero_point && !is_integer(op.src.dtype())) ||
-      (op.dst_quantization.zero_point && !is_integer(op.dst.dtype()))) {
-    problem.skip = "zero points are for integer types";
-  }
   problem.op = op;
   return problem;
 }

@@ -1,3 +1,4 @@
+#define FMT_HEADER_ONLY  // So that the library needs no libfmt at run time.
 #include "core/fail.hpp"
 
 #include <fmt/format.h>

@@ -9,7 +9,7 @@ namespace treadle {
 
 /// dst = alg(src0, src1). A comparison gives 1 or 0; select gives condition != 0 ? src0 : src1.
 /// All tensors have one rank, and every input broadcasts along its axes of size 1.
-struct Binary {
+struct TREADLE_API Binary {
   TensorDesc src0{};
   TensorDesc src1{};
   TensorDesc dst{};  ///< Default: dense, with src0's type and the larger source's order of axes.

@@ -7,7 +7,7 @@
 namespace treadle {
 
 /// dst = function(src)
-struct Eltwise {
+struct TREADLE_API Eltwise {
   TensorDesc src{};
   TensorDesc dst{};  ///< Default: dense, with the source's type and order of axes.
   Activation function{};
@@ -22,7 +22,7 @@ struct Eltwise {
 
 /// diff_src = diff_dst * function'(src). Give either `src` or `dst` of the forward pass; `dst`
 /// serves for clip_v2, elu, exp, logistic, relu, sqrt and tanh.
-struct EltwiseBackward {
+struct TREADLE_API EltwiseBackward {
   TensorDesc src{};
   TensorDesc dst{};
   TensorDesc diff_dst{};  ///< Default: dense, with the type and order of the one given above.

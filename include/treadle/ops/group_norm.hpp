@@ -14,7 +14,7 @@ enum class Statistics : std::uint8_t { computed, supplied };
 /// dst = scale[c] * (src - mean[n, g]) / sqrt(variance[n, g] + epsilon) + shift[c], where g is the
 /// group of channel c. Tensors are batch, channels and 0 to 3 spatial axes. Statistics are dense
 /// f32, batch by groups.
-struct GroupNorm {
+struct TREADLE_API GroupNorm {
   TensorDesc src{};
   TensorDesc dst{};  ///< Default: dense, with the source's type and order of axes.
   std::int64_t groups = 1;
@@ -42,7 +42,7 @@ struct GroupNorm {
 };
 
 /// The gradients of `GroupNorm`, without its post-ops.
-struct GroupNormBackward {
+struct TREADLE_API GroupNormBackward {
   TensorDesc src{};
   TensorDesc diff_dst{};  ///< Default: dense, with the source's type and order of axes.
   TensorDesc diff_src{};  ///< The same default.

@@ -11,7 +11,7 @@ namespace treadle {
 
 /// dst = src, in another layout, type or quantization. A plain copy keeps every bit, and a plain
 /// conversion gives the bits of `convert`.
-struct Reorder {
+struct TREADLE_API Reorder {
   TensorDesc src{};
   TensorDesc dst{};
   PostOps post_ops{};

@@ -1,0 +1,249 @@
+#include "trial.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/slots.hpp"
+#include "judge.hpp"
+#include "ops/traits.hpp"
+#include "test_data.hpp"
+#include "treadle/transfer.hpp"
+
+namespace treadle::cli {
+namespace {
+
+using detail::Argument;
+using detail::Use;
+
+constexpr std::size_t guard_bytes = 256;
+constexpr int guard_value = 0x5c;
+
+const Stream& host_stream() {
+  static const Stream stream(Engine::cpu());
+  return stream;
+}
+
+const detail::cpu::Threads& host_threads() {
+  static const detail::cpu::Threads threads({});
+  return threads;
+}
+
+/// Memory on an engine with guard bytes on both sides, and what it holds before a call.
+struct Region {
+  Region(std::string name, const Stream& stream, std::size_t bytes, std::size_t shift)
+      : name(std::move(name)),
+        stream(stream),
+        start(guard_bytes + shift),
+        memory(stream.engine(), start + bytes + guard_bytes),
+        before(host_stream().engine(), memory.bytes()) {
+    std::memset(before.data(), guard_value, start);
+    std::memset(content() + bytes, guard_value, guard_bytes);
+  }
+
+  std::byte* content() const { return before.data<std::byte>() + start; }
+  void upload() const { stream.copy(memory.data(), before.data(), before.bytes()); }
+  Buffer download() const {
+    Buffer after(host_stream().engine(), memory.bytes());
+    stream.copy(after.data(), memory.data(), memory.bytes());
+    return after;
+  }
+
+  std::string name;
+  Stream stream;
+  std::size_t start;
+  Buffer memory;
+  Buffer before;
+};
+
+/// A plan behind the public API, whatever its operation.
+struct Runner {
+  detail::Operation op;
+  detail::Arguments arguments;
+  std::string implementation;
+  std::size_t scratch_bytes = 0;
+  /// Returns the call with these pointers.
+  std::function<std::function<void()>(detail::Slots, Scratch)> bind;
+  std::function<void()> replan;
+};
+
+template <class Op>
+typename Op::Args args_from(detail::Slots slots) {
+  typename Op::Args args;
+  detail::unflatten(slots, detail::Traits<Op>::fields(args));
+  return args;
+}
+
+template <class Op>
+Runner make_runner(const Op& op, const Stream& stream, const PlanOptions& options) {
+  const Plan<Op> planned = plan(stream.engine(), op, options);
+  return {planned.op(),
+          detail::Traits<Op>::arguments(planned.op()),
+          planned.implementation(),
+          planned.scratch_bytes(),
+          [=](detail::Slots slots, Scratch scratch) {
+            return [=, args = args_from<Op>(slots)] { planned(stream, args, scratch); };
+          },
+          [=] { plan(stream.engine(), op, options); }};
+}
+
+Runner make_runner(const Reorder& op, const Stream& from, const Stream& to,
+                   const PlanOptions& options) {
+  const Transfer transfer = plan(from.engine(), to.engine(), op, options);
+  return {op,
+          detail::Traits<Reorder>::arguments(op),
+          transfer.reorder().implementation(),
+          0,
+          [=](detail::Slots slots, Scratch) {
+            return [=, args = args_from<Reorder>(slots)] { transfer(from, to, args); };
+          },
+          [=] { plan(from.engine(), to.engine(), op, options); }};
+}
+
+bool reads_destination(const detail::Operation& op) {
+  const auto sums = [](const auto& typed) {
+    if constexpr (requires { typed.post_ops; }) {
+      return std::ranges::any_of(typed.post_ops, [](const PostOp& post_op) {
+        return std::holds_alternative<SumPostOp>(post_op);
+      });
+    }
+    return false;
+  };
+  return std::visit(sums, op);
+}
+
+}  // namespace
+
+struct Trial::State {
+  /// Where an argument's first element is. The region is -1 if the call has no such argument.
+  struct Place {
+    int region = -1;
+    std::size_t offset = 0;
+  };
+
+  State(const Case& problem, const Stream& stream, const TrialOptions& options);
+
+  /// Each argument's pointer, given where its region is.
+  template <class Base>
+  std::vector<void*> slots(const Base& base) const {
+    std::vector<void*> pointers;
+    pointers.reserve(places.size());
+    for (const auto [region, offset] : places) {
+      pointers.push_back(region < 0 ? nullptr : static_cast<std::byte*>(base(region)) + offset);
+    }
+    return pointers;
+  }
+  std::vector<void*> engine_slots() const {
+    return slots([&](int region) { return regions[region].memory.data(); });
+  }
+
+  Stream stream;
+  Runner runner;
+  std::vector<Region> regions;
+  std::vector<Place> places;
+  std::size_t bytes = 0;
+  std::function<void()> call;
+};
+
+Trial::State::State(const Case& problem, const Stream& stream, const TrialOptions& options)
+    : stream(stream) {
+  const Stream& from = problem.cross_engine == CrossEngine::cpu2gpu ? host_stream() : stream;
+  const Stream& to = problem.cross_engine == CrossEngine::gpu2cpu ? host_stream() : stream;
+  if (problem.cross_engine == CrossEngine::none) {
+    runner = std::visit([&](const auto& op) { return make_runner(op, stream, problem.plan_options); },
+                        problem.op);
+  } else {
+    runner = make_runner(std::get<Reorder>(problem.op), from, to, problem.plan_options);
+  }
+
+  const detail::Arguments& arguments = runner.arguments;
+  const auto first = [&](Use use) {
+    return static_cast<int>(std::ranges::find(arguments, use, &Argument::use) - arguments.begin());
+  };
+  const int input = first(Use::input);
+  const int output = first(Use::output);
+  const TensorDesc& dst = arguments[output].desc;
+  const bool in_place = problem.in_place && problem.cross_engine == CrossEngine::none &&
+                        dst.same_layout(arguments[input].desc) &&
+                        size_of(dst.dtype()) == size_of(arguments[input].desc.dtype());
+
+  places.resize(arguments.size());
+  for (int slot = 0; slot < std::ssize(arguments); ++slot) {
+    const Argument& argument = arguments[slot];
+    if (argument.use == Use::none ||
+        (argument.is_optional() && !problem.optional.contains(argument.name))) {
+      continue;
+    }
+    const int size = size_of(argument.desc.dtype());
+    const bool accumulates = slot == output && reads_destination(runner.op);
+    bytes += std::min<std::size_t>(argument.desc.elements() * size, argument.desc.bytes())
+             << (accumulates ? 1 : 0);
+    if (slot == output && in_place) continue;
+
+    const Region& region = regions.emplace_back(argument.label(), slot == input ? from : to,
+                                                argument.desc.bytes(), options.misalignment * size);
+    places[slot] = {static_cast<int>(regions.size()) - 1, region.start + argument.desc.origin()};
+    if (argument.is_output() && !accumulates) {
+      // All ones is a NaN in every floating-point type.
+      std::memset(region.content(), is_integer(argument.desc.dtype()) ? 0xa5 : 0xff,
+                  argument.desc.bytes());
+    } else {
+      fill_with_data(problem, argument, slot, options, host_threads(), region.content());
+    }
+    region.upload();
+  }
+  if (in_place) places[output] = places[input];
+  call = runner.bind(engine_slots(), {});
+}
+
+Trial::Trial(const Case& problem, const Stream& stream, const TrialOptions& options)
+    : state_(std::make_unique<State>(problem, stream, options)) {}
+
+Trial::~Trial() {
+  try {
+    state_->stream.wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the stream's next call reports it.
+  }
+}
+
+const std::string& Trial::implementation() const { return state_->runner.implementation; }
+std::size_t Trial::scratch_bytes() const { return state_->runner.scratch_bytes; }
+std::size_t Trial::bytes() const { return state_->bytes; }
+const Stream& Trial::stream() const { return state_->stream; }
+void Trial::run() const { state_->call(); }
+void Trial::replan() const { state_->runner.replan(); }
+
+Report Trial::check() const {
+  const State& state = *state_;
+  const Region scratch("scratch", state.stream, scratch_bytes(), 1);
+  std::memset(scratch.content(), 0xff, scratch_bytes());
+  scratch.upload();
+  for (const Region& region : state.regions) region.upload();
+  state.runner.bind(state.engine_slots(),
+                    {scratch.memory.data<std::byte>() + scratch.start, scratch_bytes()})();
+
+  std::vector<Buffer> after;
+  after.reserve(state.regions.size());
+  for (const Region& region : state.regions) after.push_back(region.download());
+  Report report = judge(state.runner.op, state.runner.arguments,
+                        state.slots([&](int region) { return state.regions[region].before.data(); }),
+                        state.slots([&](int region) { return after[region].data(); }), host_threads());
+
+  const auto require_unchanged = [&](const Region& region, const Buffer& now) {
+    if (std::memcmp(now.data(), region.before.data(), now.bytes()) == 0) return;
+    const auto* bytes = now.data<std::byte>();
+    const auto* changed = std::mismatch(bytes, bytes + now.bytes(), region.before.data<std::byte>()).first;
+    if (report.wrong++ > 0) return;
+    report.failure = detail::text("the call wrote to byte {} of {}, which is no output's element",
+                                  changed - bytes - static_cast<std::ptrdiff_t>(region.start), region.name);
+  };
+  for (std::size_t i = 0; i < after.size(); ++i) require_unchanged(state.regions[i], after[i]);
+  const Buffer used = scratch.download();
+  std::memset(used.data<std::byte>() + scratch.start, 0xff, scratch_bytes());
+  require_unchanged(scratch, used);
+  return report;
+}
+
+}  // namespace treadle::cli

@@ -1,0 +1,54 @@
+file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
+file(GLOB composed CONFIGURE_DEPENDS composed/*.cpp)
+file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
+
+# What the library, the GPU engines, the command and the tests each link for themselves, so that
+# libtreadle.so exports only the public API.
+add_library(
+  treadle_internal STATIC
+  core/check_call.cpp
+  core/choose.cpp
+  core/fail.cpp
+  core/map_problem.cpp
+  core/norm_problem.cpp
+  core/overlap.cpp
+  core/program.cpp
+  cpu/threads.cpp
+  ${ops}
+  ${composed}
+  ${reference})
+target_include_directories(treadle_internal PUBLIC . ../include)
+target_link_libraries(treadle_internal PUBLIC Threads::Threads)
+target_include_directories(
+  treadle_internal SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(
+  treadle_internal SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+
+add_library(
+  treadle SHARED
+  core/engine.cpp
+  core/names.cpp
+  core/plan.cpp
+  core/tag.cpp
+  core/tensor.cpp
+  core/transfer.cpp
+  cpu/device.cpp
+  cpu/evaluator.cpp
+  cpu/group_norm.cpp
+  cpu/group_norm_backward.cpp
+  cpu/map.cpp
+  cpu/map_kernels.cpp
+  cpu/norm_kernels.cpp
+  cpu/norm_tiles.cpp)
+add_library(Treadle::treadle ALIAS treadle)
+target_compile_features(treadle PUBLIC cxx_std_20)
+target_include_directories(treadle PUBLIC ../include)
+target_link_libraries(treadle PRIVATE treadle_internal hwy::hwy ${CMAKE_DL_LIBS})
+# On x86 that leaves AVX-512, AVX2 and the baseline. Each costs as much build time as the others.
+target_compile_definitions(
+  treadle PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
+set_target_properties(treadle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                         INSTALL_RPATH "$ORIGIN")
+treadle_carry(treadle hwy::hwy)
+
+add_subdirectory(gpu)

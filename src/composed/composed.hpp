@@ -1,0 +1,13 @@
+#pragma once
+
+// Implementations made of other list entries, for every engine.
+
+#include "core/implementation.hpp"
+
+namespace treadle::detail::composed {
+
+Answer plan_map(const Planner& planner, const MapProblem& problem);
+Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem);
+Answer plan_group_norm_backward(const Planner& planner, const GroupNormBackwardProblem& problem);
+
+}  // namespace treadle::detail::composed

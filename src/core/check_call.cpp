@@ -1,0 +1,64 @@
+#include "core/check_call.hpp"
+
+#include <cstdint>
+
+#include "core/fail.hpp"
+#include "core/overlap.hpp"
+
+namespace treadle::detail {
+namespace {
+
+std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+void check_pointer(std::string_view primitive, const Argument& argument, const void* pointer) {
+  if (argument.use == Use::none) {
+    if (pointer == nullptr) return;
+    invalid("{}: {} is {}; it must be null, since the plan has no such argument", primitive,
+            argument.label(), pointer);
+  }
+  if (pointer == nullptr && !argument.is_optional() && argument.desc.bytes() > 0) {
+    invalid("{}: {} is null; it must point to the tensor's {} bytes", primitive, argument.label(),
+            argument.desc.bytes());
+  }
+  const int alignment = size_of(argument.desc.dtype());
+  if ((address_of(pointer) & (alignment - 1)) != 0) {
+    invalid("{}: {} is {}; it must be aligned to its {}-byte elements", primitive, argument.label(),
+            pointer, alignment);
+  }
+}
+
+void check_apart(std::string_view primitive, const Argument& output, std::uintptr_t at,
+                 const Argument& other, std::uintptr_t other_at) {
+  const TensorDesc& a = output.desc;
+  const TensorDesc& b = other.desc;
+  const std::uintptr_t a_start = at - a.origin();
+  const std::uintptr_t b_start = other_at - b.origin();
+  if (a_start >= b_start + b.bytes() || b_start >= a_start + a.bytes() || b.bytes() == 0) return;
+  if (at == other_at && output.in_place && other.in_place &&
+      size_of(a.dtype()) == size_of(b.dtype()) && a.same_layout(b)) {
+    return;
+  }
+  if (overlap(a, b, static_cast<std::int64_t>(other_at - at))) {
+    invalid("{}: {} overlaps {}; they must be apart{}", primitive, output.label(), other.label(),
+            output.in_place && other.in_place
+                ? ", or be one tensor with one layout and element size"
+                : "");
+  }
+}
+
+}  // namespace
+
+void check_call(std::string_view primitive, std::span<const Argument> arguments, Slots slots) {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    check_pointer(primitive, arguments[i], slots[i]);
+  }
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].is_output() || slots[i] == nullptr || arguments[i].desc.bytes() == 0) continue;
+    for (std::size_t j = 0; j < arguments.size(); ++j) {
+      if (j == i || slots[j] == nullptr) continue;
+      check_apart(primitive, arguments[i], address_of(slots[i]), arguments[j], address_of(slots[j]));
+    }
+  }
+}
+
+}  // namespace treadle::detail

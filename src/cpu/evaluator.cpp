@@ -1,0 +1,247 @@
+#include "cpu/evaluator.hpp"
+
+#include <cstring>
+#include <type_traits>
+
+#include "core/element.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+/// Shorter runs are gathered into one, which costs less than a kernel call each.
+constexpr std::int64_t short_run = 12;
+
+template <class Real>
+constexpr DType dtype_of = std::is_same_v<Real, float> ? DType::f32 : DType::f64;
+
+template <class Real>
+const BlockKernels<Real>& kernels_of(const MapKernels& map) {
+  if constexpr (std::is_same_v<Real, float>) {
+    return map.narrow;
+  } else {
+    return map.wide;
+  }
+}
+
+template <class Visit>
+void with_size(int size, const Visit& visit) {
+  switch (size) {
+    case 1: return visit(std::integral_constant<int, 1>{});
+    case 2: return visit(std::integral_constant<int, 2>{});
+    case 4: return visit(std::integral_constant<int, 4>{});
+    default: return visit(std::integral_constant<int, 8>{});
+  }
+}
+
+/// Copies elements one at a time between a tensor and a packed array.
+template <bool ToTensor>
+void move_elements(std::byte* tensor, std::span<const Axis> axes, std::int64_t index,
+                   std::byte* packed, std::int64_t count, int element_size) {
+  with_size(element_size, [&](auto size) {
+    const std::int64_t stride = axes[0].stride;
+    Cursor(axes, index).for_each_run(count, [&](auto done, auto offset, auto length) {
+      for (std::int64_t i = 0; i < length; ++i) {
+        std::byte* there = tensor + (offset + i * stride) * size;
+        std::byte* here = packed + (done + i) * size;
+        std::memcpy(ToTensor ? there : here, ToTensor ? here : there, size);
+      }
+    });
+  });
+}
+
+bool is_line_aligned(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer) % cache_line == 0;
+}
+
+}  // namespace
+
+std::size_t bytes_moved(std::span<const Argument> tensors) {
+  double bytes = 0;
+  for (const Argument& tensor : tensors) bytes += static_cast<double>(tensor.desc.bytes());
+  return static_cast<std::size_t>(std::min(bytes, 0x1p63));
+}
+
+template <class Real>
+Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, std::size_t bytes)
+    : map_(device.map),
+      kernels_(kernels_of<Real>(device.map)),
+      program_(std::move(program)),
+      store_(kernels_.store(program_.dst.type, program_.conversion)),
+      streaming_(device.should_stream(bytes)) {
+  steps_.reserve(program_.steps.size());
+  for (const Step& step : program_.steps) {
+    StepKernels kernels{.apply = kernels_.apply(step)};
+    if (step.has_operand()) kernels.load = kernels_.load(step.operand.type);
+    const bool adds = step.action == Action::binary && step.binary == BinaryAlg::add;
+    const bool subtracts = step.action == Action::binary && step.binary == BinaryAlg::sub;
+    if (adds || subtracts || (step.action == Action::accumulate && step.beta == 0)) {
+      kernels.accumulate = kernels_.accumulate(step.operand.type);
+      kernels.factor = subtracts ? -1 : step.alpha;
+    }
+    steps_.push_back(kernels);
+  }
+}
+
+template <class Real>
+std::int64_t Evaluator<Real>::first_block(const Call& call, std::int64_t begin,
+                                          std::int64_t end) const {
+  if (end - begin > block_size) {
+    const auto address = reinterpret_cast<std::uintptr_t>(contiguous(call, program_.dst, begin, 1));
+    const auto head = static_cast<std::int64_t>((0 - address) % cache_line);
+    if (head > 0) return head / size_of(program_.dst.type);
+  }
+  return std::min(block_size, end - begin);
+}
+
+template <class Real>
+std::byte* Evaluator<Real>::contiguous(const Call& call, const Access& access, std::int64_t index,
+                                       std::int64_t count) const {
+  const auto axes = program_.axes_of(access);
+  if (axes[0].stride != 1) return nullptr;
+  if (axes.size() > 1) {
+    const Cursor cursor(axes, index);
+    if (cursor.run() < count) return nullptr;
+    index = cursor.offset();
+  }
+  return call.locate(access) + index * size_of(access.type);
+}
+
+template <class Real>
+Real* Evaluator<Real>::direct_target(const Call& call, std::int64_t index,
+                                     std::int64_t count) const {
+  if (program_.dst.type != dtype_of<Real> || streaming_ || count % granule != 0 ||
+      !program_.conversion.is_default()) {
+    return nullptr;
+  }
+  return reinterpret_cast<Real*>(contiguous(call, program_.dst, index, count));
+}
+
+template <class Real>
+const Real* Evaluator<Real>::fetch(const Call& call, int step, std::int64_t index,
+                                   std::int64_t count, Real* buffer) const {
+  const Access& access = program_.steps[step].operand;
+  const auto load = steps_[step].load;
+  if (const std::byte* source = contiguous(call, access, index, count)) {
+    if (access.type == dtype_of<Real> && count % granule == 0) {
+      return reinterpret_cast<const Real*>(source);
+    }
+    load(source, buffer, count);
+    return buffer;
+  }
+
+  const auto axes = program_.axes_of(access);
+  const int size = size_of(access.type);
+  std::byte* base = call.locate(access);
+  // A row that is broadcast over the rows after it is read once, and then doubled.
+  std::int64_t fresh = count;
+  if (axes.size() > 1 && axes[1].stride == 0 && axes[0].size < count / 2) {
+    const std::int64_t repeating = axes[0].size * axes[1].size;
+    if (index % repeating + count <= repeating) fresh = axes[0].size;
+  }
+
+  if (axes[0].stride == 1 && axes[0].size >= short_run) {
+    Cursor(axes, index).for_each_run(fresh, [&](auto done, auto offset, auto length) {
+      load(base + offset * size, buffer + done, length);
+    });
+  } else if (axes[0].stride == 0 && axes[0].size >= short_run) {
+    Cursor(axes, index).for_each_run(fresh, [&](auto done, auto offset, auto length) {
+      kernels_.fill(read<Real>(base + offset * size, access.type), buffer + done, length);
+    });
+  } else {
+    alignas(cache_line) std::byte packed[block_size * sizeof(Real)];
+    move_elements<false>(base, axes, index, packed, fresh, size);
+    load(packed, buffer, fresh);
+  }
+  for (; fresh < count; fresh *= 2) {
+    std::memcpy(buffer + fresh, buffer, std::min(fresh, count - fresh) * sizeof(Real));
+  }
+  return buffer;
+}
+
+template <class Real>
+void Evaluator<Real>::store(const Call& call, const Real* x, std::int64_t index,
+                            std::int64_t count) const {
+  StoreMode mode{.conversion = program_.conversion};
+  BlockBuffer<std::uint32_t> random;
+  if (mode.conversion.rounding == Rounding::stochastic) {
+    const Access& counter = program_.counter;
+    const auto axes = program_.axes_of(counter);
+    Cursor(axes, index).for_each_run(count, [&](auto done, auto offset, auto length) {
+      map_.random(*call.get<const std::uint64_t>(counter.slot), counter.offset + offset,
+                  axes[0].stride, random.values + done, length);
+    });
+    mode.random = random.values;
+  }
+
+  if (std::byte* target = contiguous(call, program_.dst, index, count)) {
+    mode.streaming = streaming_ && is_line_aligned(target);
+    return store_(x, target, count, mode);
+  }
+  alignas(cache_line) std::byte packed[block_size * sizeof(Real)];
+  store_(x, packed, count, mode);
+  const auto axes = program_.axes_of(program_.dst);
+  const int size = size_of(program_.dst.type);
+  std::byte* base = call.locate(program_.dst);
+  if (axes[0].stride == 1 && axes[0].size >= short_run) {
+    Cursor(axes, index).for_each_run(count, [&](auto done, auto offset, auto length) {
+      std::memcpy(base + offset * size, packed + done * size, length * size);
+    });
+  } else {
+    move_elements<true>(base, axes, index, packed, count, size);
+  }
+}
+
+template <class Real>
+void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t count, const Real* x,
+                          int staged_step, const Real* staged) const {
+  // A register points to its buffer, or straight into a tensor.
+  BlockBuffer<Real> buffers[3];
+  Real* x_buffer = buffers[0].values;
+  Real* saved_buffer = buffers[1].values;
+  const Real* saved = nullptr;
+  Real* const target = direct_target(call, index, count);
+
+  const int step_count = static_cast<int>(steps_.size());
+  for (int i = 0; i < step_count; ++i) {
+    const Step& step = program_.steps[i];
+    const StepKernels& kernels = steps_[i];
+    const auto operand = [&](Real* buffer) {
+      return i == staged_step ? staged : fetch(call, i, index, count, buffer);
+    };
+    if (step.action == Action::push) {
+      saved = x;
+      std::swap(x_buffer, saved_buffer);
+    }
+    Real* out = i + 1 == step_count && target != nullptr ? target : x_buffer;
+    switch (step.action) {
+      case Action::zero: kernels_.fill(0, out, count); break;
+      case Action::load:
+      case Action::push:
+        x = operand(out == target && program_.is_dense(step.operand) ? out : x_buffer);
+        if (step.alpha == 1) continue;
+        kernels.apply(x, x, out, count, step.alpha, 0);
+        break;
+      case Action::select:
+        out = saved_buffer;
+        if (saved != out) std::memcpy(out, saved, count * sizeof(Real));
+        kernels.apply(x, operand(buffers[2].values), out, count, 0, 0);
+        break;
+      case Action::binary_saved: kernels.apply(x, saved, out, count, 0, 0); break;
+      case Action::eltwise: kernels.apply(x, x, out, count, step.alpha, step.beta); break;
+      default:
+        const bool whole = kernels.accumulate != nullptr && count % granule == 0;
+        if (const std::byte* y = whole ? contiguous(call, step.operand, index, count) : nullptr) {
+          kernels.accumulate(x, y, out, count, kernels.factor);
+        } else {
+          kernels.apply(x, operand(buffers[2].values), out, count, step.alpha, step.beta);
+        }
+    }
+    x = out;
+  }
+  if (x != target) store(call, x, index, count);
+}
+
+template class Evaluator<float>;
+template class Evaluator<double>;
+
+}  // namespace treadle::detail::cpu

@@ -1,0 +1,114 @@
+#pragma once
+
+// The loops that are compiled for each instruction set. Everything else in the CPU engine is
+// compiled once, and calls these on blocks that stay in the first-level cache.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/step.hpp"
+
+namespace treadle::detail::cpu {
+
+/// Elements that a loop over a buffer may round its count up to: four of the widest vectors.
+inline constexpr int granule = 64;
+inline constexpr int cache_line = 64;
+
+/// How a block is stored.
+struct StoreMode {
+  Conversion conversion;
+  /// Bypass the cache. The destination is then aligned to a cache line.
+  bool streaming = false;
+  const std::uint32_t* random = nullptr;  ///< One an element, for stochastic rounding.
+};
+
+/// Loops over blocks of `Real`, which is float or double. A `Real*` may be read and written up to
+/// the next granule; a `void*` points into a tensor, and is touched only up to `count`.
+template <class Real>
+struct BlockKernels {
+  using Load = void (*)(const void* src, Real* out, std::int64_t count);
+  using Store = void (*)(const Real* x, void* dst, std::int64_t count, const StoreMode& mode);
+  /// out = formula(x, y). For select, `out` holds the saved register on entry.
+  using Apply = void (*)(const Real* x, const Real* y, Real* out, std::int64_t count, Real alpha,
+                         Real beta);
+  /// out = x + alpha * y, with y in a tensor; `count` is whole granules.
+  using Accumulate = void (*)(const Real* x, const void* y, Real* out, std::int64_t count,
+                              Real alpha);
+  /// out[row * pitch + column] = src[column * stride + row]
+  using Transpose = void (*)(const void* src, std::int64_t stride, Real* out, std::int64_t pitch,
+                             std::int64_t rows, std::int64_t columns);
+
+  Load (*load)(DType type);
+  Store (*store)(DType type, Conversion conversion);
+  Apply (*apply)(const Formula& formula);
+  Accumulate (*accumulate)(DType type);
+  Transpose (*transpose)(DType type);
+  void (*fill)(Real value, Real* out, std::int64_t count);
+};
+
+struct MapKernels {
+  BlockKernels<float> narrow;
+  BlockKernels<double> wide;
+  /// A copy that bypasses the cache. Call `fence` after streaming stores, before others read.
+  void (*stream_copy)(void* dst, const void* src, std::size_t bytes);
+  void (*fence)();
+  /// out[i] = random_bits(seed, first + i * step), up to the next granule.
+  void (*random)(std::uint64_t seed, std::uint64_t first, std::uint64_t step, std::uint32_t* out,
+                 std::int64_t count);
+};
+
+/// Two sums over a run of elements.
+struct Sums {
+  double first = 0;
+  double second = 0;
+
+  Sums& operator+=(const Sums& other) {
+    first += other.first;
+    second += other.second;
+    return *this;
+  }
+};
+
+/// Given the sums of x - centre and of its square over `count` values, those about `pivot`.
+inline Sums about(double pivot, double centre, double count, Sums sums) {
+  const double shift = centre - pivot;
+  return {sums.first + count * shift, sums.second + shift * (2 * sums.first + count * shift)};
+}
+
+/// out = a * dy + b * (x - centre) + c, or without dy, b * (x - centre) + c.
+struct Affine {
+  const float* centre;
+  const float* a;
+  const float* b;
+  const float* c;
+};
+
+/// Rows of a tensor.
+struct Rows {
+  const void* data;
+  std::int64_t pitch;  ///< In elements.
+};
+
+/// The loops of normalization for one type. Arrays of floats are padded to whole granules.
+struct NormKernels {
+  /// Sums of x - pivot and of its square.
+  Sums (*moments)(const void* x, std::int64_t count, double pivot);
+  /// Sums of dy and of dy * (x - mean).
+  Sums (*gradient_sums)(const void* x, const void* dy, std::int64_t count, float mean);
+  /// For each column: a centre near its mean, and the sums of x - centre and of its square.
+  void (*column_moments)(Rows x, std::int64_t rows, std::int64_t columns, float* centre, float* sum,
+                         float* squares);
+  /// For each column: the sums of dy and of dy * (x - mean).
+  void (*column_gradient_sums)(Rows x, Rows dy, std::int64_t rows, std::int64_t columns,
+                               const float* mean, float* sum, float* products);
+  /// With one set of coefficients for the run, or one for each element. `dy` may be null.
+  void (*affine)(const void* x, const void* dy, const Affine& k, float* out, std::int64_t count);
+  void (*affine_each)(const void* x, const void* dy, const Affine& k, float* out,
+                      std::int64_t count);
+};
+
+/// `target` is one of Highway's.
+MapKernels map_kernels(std::int64_t target);
+NormKernels norm_kernels(std::int64_t target, DType type);
+
+}  // namespace treadle::detail::cpu

@@ -1,0 +1,174 @@
+#include <cstring>
+#include <memory>
+
+#include "cpu/evaluator.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+/// Elements times steps in a task: some microseconds, against the 0.1 that handing it out costs.
+constexpr std::int64_t task_work = 1 << 15;
+
+template <class Real>
+class MapRoutine final : public Routine {
+ public:
+  MapRoutine(const CpuDevice& device, const MapProblem& problem) : threads_(device.threads) {
+    passes_.reserve(problem.passes.size());
+    for (const Program& pass : problem.passes) {
+      passes_.push_back({{device, pass, bytes_moved(problem.tensors)}, find_transposition(pass)});
+    }
+  }
+
+  void run(const Call& call) const override {
+    for (const Pass& pass : passes_) {
+      const Transposition& turn = pass.transposition;
+      // Short rows of the destination are worth a tile only if they join up.
+      if (turn.step >= 0 && (turn.columns >= 16 || turn.middle == 1)) {
+        run_tiles(call, pass.evaluator, turn);
+      } else {
+        run_flat(call, pass.evaluator);
+      }
+    }
+  }
+
+ private:
+  struct Pass {
+    Evaluator<Real> evaluator;
+    Transposition transposition;
+  };
+
+  void run_flat(const Call& call, const Evaluator<Real>& evaluator) const {
+    const Program& program = evaluator.program();
+    const std::int64_t blocks = task_work / block_size / std::ssize(program.steps);
+    const std::int64_t length = std::max<std::int64_t>(blocks, 16) * block_size;
+    threads_.run(divide_up(program.count, length), [&](std::int64_t task) {
+      const std::int64_t end = std::min((task + 1) * length, program.count);
+      evaluator.for_each_block(call, task * length, end,
+                               [&](auto index, auto count) { evaluator.run(call, index, count); });
+      evaluator.finish();
+    });
+  }
+
+  void run_tiles(const Call& call, const Evaluator<Real>& evaluator,
+                 const Transposition& turn) const {
+    constexpr std::int64_t tile_size = 65536 / sizeof(Real);
+    const Program& program = evaluator.program();
+    const Access& operand = program.steps[turn.step].operand;
+    const auto transpose = evaluator.kernels().transpose(operand.type);
+
+    // Tiles are square, unless the tensor is narrow in one direction.
+    std::int64_t width = std::min<std::int64_t>(turn.columns, 128);
+    const std::int64_t height = std::min(turn.rows, tile_size / width / 16 * 16);
+    width = std::min(turn.columns, std::max(width, tile_size / height / granule * granule));
+    const bool joined = width == turn.columns && turn.middle == 1;
+    // A pitch that is no power of two spreads a column over the cache's sets.
+    const std::int64_t pitch = joined ? width : width + 16;
+    const std::int64_t across = divide_up(turn.columns, width);
+    const std::int64_t down = divide_up(turn.rows, height);
+    const std::int64_t row_length = turn.columns * turn.middle;
+    const std::int64_t tiles = program.count / turn.columns / turn.rows * across * down;
+    const std::int64_t batch = std::max<std::int64_t>(1, tile_size / (width * height));
+
+    threads_.run(divide_up(tiles, batch), [&](std::int64_t task) {
+      const auto storage = std::make_unique_for_overwrite<Real[]>(height * pitch + 2 * granule);
+      Real* tile = align_to_line(storage.get());
+      for (std::int64_t i = task * batch; i < std::min(tiles, (task + 1) * batch); ++i) {
+        const std::int64_t column = i % across * width;
+        const std::int64_t middle = i / across % turn.middle;
+        const std::int64_t row = i / across / turn.middle % down * height;
+        const std::int64_t outer = i / across / turn.middle / down;
+        const std::int64_t corner =
+            (outer * turn.rows + row) * row_length + middle * turn.columns + column;
+        const std::int64_t rows = std::min(height, turn.rows - row);
+        const std::int64_t columns = std::min(width, turn.columns - column);
+        const std::int64_t offset = Cursor(program.axes_of(operand), corner).offset();
+        transpose(call.locate(operand) + offset * size_of(operand.type), turn.column_stride, tile,
+                  pitch, rows, columns);
+
+        const std::int64_t length = joined ? rows * columns : columns;
+        for (std::int64_t r = 0; r < (joined ? 1 : rows); ++r) {
+          const std::int64_t start = corner + r * row_length;
+          evaluator.for_each_block(call, start, start + length, [&](auto index, auto count) {
+            evaluator.run(call, index, count, nullptr, turn.step, tile + r * pitch + index - start);
+          });
+        }
+      }
+      evaluator.finish();
+    });
+  }
+
+  static Real* align_to_line(Real* pointer) {
+    return pointer + (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
+  }
+
+  const Threads& threads_;
+  std::vector<Pass> passes_;
+};
+
+class CopyRoutine final : public Routine {
+ public:
+  CopyRoutine(const CpuDevice& device, const MapProblem& problem)
+      : device_(device),
+        program_(problem.passes[0]),
+        streaming_(device.should_stream(bytes_moved(problem.tensors))) {}
+
+  void run(const Call& call) const override {
+    const Access& src = program_.steps[0].operand;
+    const std::byte* from = call.locate(src);
+    std::byte* to = call.locate(program_.dst);
+    if (from == to && std::ranges::equal(program_.axes_of(src), program_.axes_of(program_.dst))) {
+      return;
+    }
+    const int size = size_of(src.type);
+    const std::int64_t length = 4 * task_work / size;
+    device_.threads.run(divide_up(program_.count, length), [&](std::int64_t task) {
+      Cursor source(program_.axes_of(src), task * length);
+      Cursor target(program_.axes_of(program_.dst), task * length);
+      for (std::int64_t left = std::min(length, program_.count - task * length); left > 0;) {
+        const std::int64_t count = std::min({left, source.run(), target.run()});
+        // Streaming a short run would leave most of its cache lines half written.
+        const auto copy = streaming_ && count * size >= 1024 ? device_.map.stream_copy : plain_copy;
+        copy(to + target.offset() * size, from + source.offset() * size, count * size);
+        source.advance(count);
+        target.advance(count);
+        left -= count;
+      }
+      if (streaming_) device_.map.fence();
+    });
+  }
+
+ private:
+  static void plain_copy(void* to, const void* from, std::size_t bytes) {
+    std::memcpy(to, from, bytes);
+  }
+
+  const CpuDevice& device_;
+  Program program_;
+  bool streaming_;
+};
+
+}  // namespace
+
+Answer plan_copy(const Planner& planner, const MapProblem& problem) {
+  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits) {
+    return "it is not a plain copy of whole blocks";
+  }
+  const Program& pass = problem.passes[0];
+  for (const Access& access : {pass.dst, pass.steps[0].operand}) {
+    const Axis run = pass.axes_of(access)[0];
+    if (run.stride != 1 || (run.size < 8 && access.rank > 1)) {
+      return "the tensors share no contiguous runs of 8 elements";
+    }
+  }
+  return std::make_unique<CopyRoutine>(device_of(planner), problem);
+}
+
+Answer plan_map(const Planner& planner, const MapProblem& problem) {
+  if (problem.obstacle != nullptr) return problem.obstacle;
+  if (problem.arithmetic == Arithmetic::f32) {
+    return std::make_unique<MapRoutine<float>>(device_of(planner), problem);
+  }
+  return std::make_unique<MapRoutine<double>>(device_of(planner), problem);
+}
+
+}  // namespace treadle::detail::cpu

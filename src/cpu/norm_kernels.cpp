@@ -1,0 +1,243 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/norm_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <algorithm>
+
+#include "cpu/convert-inl.hpp"
+#include "cpu/kernels.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int lanes = Real::lanes;
+/// Elements that are summed in f32 before the sum moves to double. They stay in the first cache.
+constexpr std::int64_t run_length = 2048;
+/// Rows that are summed in registers.
+constexpr std::int64_t batch_rows = 8;
+
+TREADLE_MATH double total(const Real (&parts)[4]) {
+  return hn::ReduceSum(FloatTag(), ((parts[0] + parts[1]) + (parts[2] + parts[3])).v);
+}
+
+/// Loads of a whole vector, and of the first `count` lanes of one.
+struct Whole {
+  template <class T>
+  TREADLE_MATH Real operator()(const T* from) const {
+    return load(from);
+  }
+  static TREADLE_MATH Real keep(Real x) { return x; }
+};
+
+struct Part {
+  std::int64_t count;
+
+  template <class T>
+  TREADLE_MATH Real operator()(const T* from) const {
+    return load(from, count);
+  }
+  TREADLE_MATH Real keep(Real x) const {
+    return hn::IfThenElseZero(hn::FirstN(FloatTag(), count), x.v);
+  }
+};
+
+/// Calls `visit(offset, chain, loader)` for each vector of a run. Four chains hide the latency.
+template <class Visit>
+TREADLE_MATH void for_each_vector(std::int64_t count, const Visit& visit) {
+  std::int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) visit(i + j * lanes, j, Whole{});
+  }
+  for (; i + lanes <= count; i += lanes) visit(i, 0, Whole{});
+  if (i < count) visit(i, 1, Part{count - i});
+}
+
+template <class T>
+TREADLE_MATH void prefetch_chain(const T* from, int chain) {
+  if (chain == 0) prefetch_ahead(from, 4 * lanes);
+}
+
+template <class T>
+Sums moments(const void* data, std::int64_t count, double pivot) {
+  Sums all;
+  for (std::int64_t start = 0; start < count; start += run_length) {
+    const T* x = static_cast<const T*>(data) + start;
+    const std::int64_t length = std::min(run_length, count - start);
+    // A rough mean is all that the centre needs to be.
+    const auto first = static_cast<float>(x[0]);
+    Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+      prefetch_chain(x + i, chain);
+      sum[chain] = sum[chain] + read.keep(read(x + i) - first);
+    });
+    const auto n = static_cast<double>(length);
+    const auto centre = static_cast<float>(first + total(sum) / n);
+
+    Real squares[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    for (Real& part : sum) part = 0.0F;
+    for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+      prefetch_chain(x + length + i, chain);
+      const Real d = read.keep(read(x + i) - centre);
+      sum[chain] = sum[chain] + d;
+      squares[chain] = hn::MulAdd(d.v, d.v, squares[chain].v);
+    });
+    all += about(pivot, centre, n, {total(sum), total(squares)});
+  }
+  return all;
+}
+
+template <class T>
+Sums gradient_sums(const void* x_data, const void* dy_data, std::int64_t count, float mean) {
+  Sums all;
+  for (std::int64_t start = 0; start < count; start += run_length) {
+    const T* x = static_cast<const T*>(x_data) + start;
+    const T* dy = static_cast<const T*>(dy_data) + start;
+    Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    Real products[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    const auto add = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+      prefetch_chain(x + i, chain);
+      prefetch_chain(dy + i, chain);
+      const Real gradient = read(dy + i);
+      sum[chain] = sum[chain] + gradient;
+      products[chain] = hn::MulAdd(gradient.v, read.keep(read(x + i) - mean).v, products[chain].v);
+    };
+    for_each_vector(std::min(run_length, count - start), add);
+    all += {total(sum), total(products)};
+  }
+  return all;
+}
+
+/// Calls `visit(first_row, rows, column, loader)` for batches of rows of each vector of columns.
+template <class Visit>
+TREADLE_MATH void for_each_batch(std::int64_t rows, std::int64_t columns, const Visit& visit) {
+  for (std::int64_t row = 0; row < rows; row += batch_rows) {
+    const std::int64_t count = std::min(batch_rows, rows - row);
+    std::int64_t column = 0;
+    if (count == batch_rows) {
+      for (; column + lanes <= columns; column += lanes) visit(row, batch_rows, column, Whole{});
+    }
+    for (; column < columns; column += lanes) visit(row, count, column, Part{columns - column});
+  }
+}
+
+/// Asks for the next batch of dense rows in the order of memory, while this one is read by columns.
+template <class T>
+TREADLE_MATH void prefetch_batch(const T* batch, std::int64_t pitch, std::int64_t column) {
+  const char* next = reinterpret_cast<const char*>(batch + batch_rows * (pitch + column));
+  for (std::size_t i = 0; i < batch_rows * lanes * sizeof(T); i += cache_line) {
+    __builtin_prefetch(next + i);
+  }
+}
+
+template <class T>
+void column_moments(Rows x, std::int64_t rows, std::int64_t columns, float* centre, float* sum,
+                    float* squares) {
+  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column, auto read)
+                       TREADLE_LAMBDA {
+    const T* batch = static_cast<const T*>(x.data) + row * x.pitch;
+    prefetch_batch(batch, x.pitch, column);
+    RunningSums run{row == 0 ? read(batch + column) : Real::load(centre + column), 0.0F, 0.0F};
+    HWY_UNROLL(8)
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Real d = read(batch + i * x.pitch + column) - run.centre;
+      run.sum = run.sum + d;
+      run.squares = hn::MulAdd(d.v, d.v, run.squares.v);
+    }
+    if (row > 0) {
+      run.sum = run.sum + Real::load(sum + column);
+      run.squares = run.squares + Real::load(squares + column);
+    }
+    // Each time the count has doubled.
+    const std::int64_t so_far = row + count;
+    if ((so_far & (so_far - 1)) == 0) {
+      recentre(run, static_cast<float>(so_far), 1 / static_cast<float>(so_far));
+    }
+    run.centre.store(centre + column);
+    run.sum.store(sum + column);
+    run.squares.store(squares + column);
+  };
+  for_each_batch(rows, columns, add);
+}
+
+template <class T>
+void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t columns,
+                          const float* mean, float* sum, float* products) {
+  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column, auto read)
+                       TREADLE_LAMBDA {
+    const T* x_batch = static_cast<const T*>(x.data) + row * x.pitch;
+    const T* dy_batch = static_cast<const T*>(dy.data) + row * dy.pitch;
+    prefetch_batch(x_batch, x.pitch, column);
+    prefetch_batch(dy_batch, dy.pitch, column);
+    const Real centre = Real::load(mean + column);
+    Real first = 0.0F;
+    Real second = 0.0F;
+    HWY_UNROLL(8)
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Real gradient = read(dy_batch + i * dy.pitch + column);
+      first = first + gradient;
+      second = hn::MulAdd(gradient.v, (read(x_batch + i * x.pitch + column) - centre).v, second.v);
+    }
+    (row == 0 ? first : first + Real::load(sum + column)).store(sum + column);
+    (row == 0 ? second : second + Real::load(products + column)).store(products + column);
+  };
+  for_each_batch(rows, columns, add);
+}
+
+template <class T, bool Each, bool Gradient>
+TREADLE_MATH void affine_run(const T* x, const T* dy, Affine k, float* out, std::int64_t count) {
+  const Real centre = *k.centre;
+  const Real a = Gradient ? *k.a : 0.0F;
+  const Real b = *k.b;
+  const Real c = *k.c;
+  for_each_vector(count, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    const auto at = [&](const float* each, Real same)
+                        TREADLE_LAMBDA { return Each ? Real::load(each + i) : same; };
+    prefetch_chain(x + i, chain);
+    auto y = hn::MulAdd((read(x + i) - at(k.centre, centre)).v, at(k.b, b).v, at(k.c, c).v);
+    if constexpr (Gradient) {
+      prefetch_chain(dy + i, chain);
+      y = hn::MulAdd(read(dy + i).v, at(k.a, a).v, y);
+    }
+    Real(y).store(out + i);
+  });
+}
+
+template <class T, bool Each>
+void affine(const void* x, const void* dy, const Affine& k, float* out, std::int64_t count) {
+  const auto* typed_x = static_cast<const T*>(x);
+  const auto* typed_dy = static_cast<const T*>(dy);
+  if (dy == nullptr) return affine_run<T, Each, false>(typed_x, typed_dy, k, out, count);
+  if constexpr (!std::is_integral_v<T>) affine_run<T, Each, true>(typed_x, typed_dy, k, out, count);
+}
+
+}  // namespace
+
+NormKernels make_norm_kernels(DType type) {
+  return with_common_type(type, []<class T>(Type<T>) {
+    NormKernels kernels{};
+    kernels.moments = &moments<T>;
+    kernels.column_moments = &column_moments<T>;
+    kernels.affine = &affine<T, false>;
+    kernels.affine_each = &affine<T, true>;
+    if constexpr (!std::is_integral_v<T>) {
+      kernels.gradient_sums = &gradient_sums<T>;
+      kernels.column_gradient_sums = &column_gradient_sums<T>;
+    }
+    return kernels;
+  });
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace treadle::detail::cpu {
+
+NormKernels norm_kernels(std::int64_t target, DType type) {
+  return TREADLE_FOR_TARGET(target, make_norm_kernels)(type);
+}
+
+}  // namespace treadle::detail::cpu
+#endif

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "math/dispatch.hpp"
+
+namespace treadle::detail {
+
+/// The multipliers of Chris Wellons's public-domain "lowbias32" integer hash.
+inline constexpr std::uint32_t hash_factor_1 = 0x7feb352d;
+inline constexpr std::uint32_t hash_factor_2 = 0x846ca68b;
+
+TREADLE_INLINE constexpr std::uint32_t hash(std::uint32_t x) {
+  x = (x ^ (x >> 16)) * hash_factor_1;
+  x = (x ^ (x >> 15)) * hash_factor_2;
+  return x ^ (x >> 16);
+}
+
+/// The bits that round element number `index` (in row-major order) stochastically. They depend on
+/// nothing else, so every engine and layout gives the same result.
+TREADLE_INLINE constexpr std::uint32_t random_bits(std::uint64_t seed, std::uint64_t index) {
+  const std::uint32_t key = hash(static_cast<std::uint32_t>(seed));
+  const std::uint32_t high = hash(static_cast<std::uint32_t>(seed >> 32) + key + hash_factor_1);
+  return hash(hash(static_cast<std::uint32_t>(index) ^ key) + high +
+              static_cast<std::uint32_t>(index >> 32) * hash_factor_2);
+}
+
+}  // namespace treadle::detail

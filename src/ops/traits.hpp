@@ -1,0 +1,16 @@
+#pragma once
+
+// What the core knows of each operation. `Traits<Op>` has:
+//   name       as messages give it
+//   Slot       the order of its pointers
+//   fields     references to those pointers in an `Op::Args`
+//   complete   validates, and infers the descriptors that were left out
+//   arguments  each slot's descriptor and use
+//   problem    what the engines' lists are asked
+//   line       a call as a problem line of the `treadle` command
+
+#include "ops/binary.hpp"
+#include "ops/eltwise.hpp"
+#include "ops/group_norm.hpp"
+#include "ops/reorder.hpp"
+#include "ops/sum.hpp"
