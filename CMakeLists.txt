@@ -33,6 +33,21 @@ set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 
 include(cmake/Dependencies.cmake)
+include(cmake/Sycl.cmake)
+
+if(TREADLE_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    # Later GPUs compile sm_90's PTX when they load it.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  # The kernels say where they want a fused multiply-add.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+endif()
 
 # Puts a copy of a dependency's shared library beside ours.
 function(treadle_carry target dependency)

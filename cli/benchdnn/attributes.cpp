@@ -160,11 +160,6 @@ PostOps read_post_ops(Combination& given, const TensorDesc& dst) {
   return post_ops;
 }
 
-bool has_sum(const PostOps& post_ops) {
-  return std::ranges::any_of(
-      post_ops, [](const PostOp& step) { return std::holds_alternative<SumPostOp>(step); });
-}
-
 void read_quantization(Combination& given, std::initializer_list<Quantized> tensors,
                        Case& problem) {
   // To benchdnn, src and src0 are one argument.

@@ -15,7 +15,6 @@ namespace treadle::cli::benchdnn {
 std::vector<Option> attribute_options();
 
 PostOps read_post_ops(Combination& given, const TensorDesc& dst);
-bool has_sum(const PostOps& post_ops);
 
 /// A tensor that may have a scale and a zero point.
 struct Quantized {

@@ -50,7 +50,12 @@ NormLayout lay_out(std::span<const Argument> tensors, int src, int dst, const Ch
   if (epilogue.axes_of(epilogue.dst)[0].stride != 1) {
     return {"the output is not contiguous along the axis that src is"};
   }
-  return {.src = *view, .epilogue = std::move(epilogue)};
+  std::optional<NormView> output = view_of(tensors[dst].desc);
+  if (tensors[dst].desc.dtype() != tensors[src].desc.dtype() ||
+      (output && output->channels_last != view->channels_last)) {
+    output.reset();
+  }
+  return {.src = *view, .dst = output, .epilogue = std::move(epilogue)};
 }
 
 }  // namespace

@@ -1,13 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/program.hpp"
 
 namespace treadle::detail {
-
-/// Under this, squares of a group's deviations lose bits to underflow in f32.
-inline constexpr float tiny_variance = 0x1p-100F;
 
 /// A tensor seen as samples of channels by positions, one of which two is contiguous.
 struct NormView {
@@ -22,6 +20,8 @@ struct NormLayout {
   const char* obstacle = nullptr;  ///< Why they can't.
   NormView src{};
   NormView diff_dst{};
+  /// Of the output, if it has the source's type and order of axes.
+  std::optional<NormView> dst{};
   /// The chain and the output, over a flat index that runs through the samples, then positions and
   /// channels in the source's order.
   Program epilogue{};

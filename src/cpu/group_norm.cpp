@@ -154,7 +154,7 @@ class GroupNormRoutine final : public Routine {
     };
     const double about = pivot(x, slab.sample, channel);
     double variance = variance_of(sums);
-    if (!std::isfinite(sums.second) || variance + epsilon < tiny_variance) {
+    if (!std::isfinite(sums.second)) {
       sums = sum_in_double(x, slab.sample, channel, about);
       variance = variance_of(sums);
     }

@@ -1,0 +1,56 @@
+#pragma once
+
+// How a normalization is cut into work-groups: a pure function of the problem and the device.
+
+#include <cstdint>
+
+#include "core/norm_problem.hpp"
+#include "gpu/kernels/gpu.hpp"
+
+namespace treadle::detail::gpu {
+
+inline constexpr int max_norm_threads = 384;
+
+/// A work-group takes a tile of channels by positions, in each of `task_samples` samples. Its
+/// threads are `across` by `down`, and each keeps to its own channels: with channels last, `across`
+/// runs over vectors of channels and `down` over positions; with channels first, `across` runs over
+/// vectors of positions and `down` over channels.
+///
+/// The channels that a tile and a group have in common are a piece.
+struct NormTiling {
+  std::int64_t samples;
+  std::int64_t positions;
+  int channels;
+  int groups;
+  int group_channels;
+  int tile_channels;
+  int tile_positions;
+  int slabs;   ///< Tiles side by side along the channels.
+  int splits;  ///< Tiles along the positions.
+  int task_samples;
+  int across;
+  int down;
+  int threads;
+  NormScheme scheme;
+
+  std::int64_t batches() const { return (samples + task_samples - 1) / task_samples; }
+  std::int64_t work_groups() const { return batches() * slabs * splits; }
+  /// Piece number slab + group is that of the two; this many numbers are in use in a sample.
+  std::int64_t sample_pieces() const { return slabs + groups; }
+  int max_tile_pieces() const { return (tile_channels + group_channels - 2) / group_channels + 1; }
+};
+
+/// What a kernel brings to the choice.
+struct NormKernelFacts {
+  bool channels_last;
+  int lanes;           ///< Of a thread's vector.
+  int element_bytes;   ///< That the inputs have at one position.
+  int sums_bytes;      ///< Of one channel's sums in local memory.
+  bool keeps_channels; ///< It writes sums for each channel of each work-group to scratch.
+};
+
+/// Returns why the scheme doesn't suit the problem, or null.
+const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
+                          const DeviceFacts& device, NormScheme scheme, NormTiling& tiling);
+
+}  // namespace treadle::detail::gpu
