@@ -74,8 +74,9 @@ std::int64_t read_batch(Combination& given, std::int64_t in_descriptor) {
 void read_in_place(Combination& given, const TensorDesc& input, const TensorDesc& output,
                    Case& problem) {
   problem.in_place = read_bool(given["inplace"]);
-  if (problem.in_place && input != output) {
-    problem.skip = "in place needs one shape, type and layout on both sides";
+  if (problem.in_place &&
+      (!input.same_layout(output) || size_of(input.dtype()) != size_of(output.dtype()))) {
+    problem.skip = "in place needs one shape, layout and element size on both sides";
   }
 }
 

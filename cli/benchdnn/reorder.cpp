@@ -32,6 +32,7 @@ Case make(Combination& given) {
   op.overflow = read_bool(given["saturate"]) ? Overflow::saturate : Overflow::standard;
   read_quantization(
       given, {{"src", op.src, op.src_quantization}, {"dst", op.dst, op.dst_quantization}}, problem);
+  read_in_place(given, op.src, op.dst, problem);
   problem.op = op;
   return problem;
 }
@@ -46,6 +47,7 @@ Driver reorder_driver() {
            {"strides", "", check_strides<2>},
            {"oflag", "", read_output_flags},
            {"cross-engine", "none", valid<read_cross_engine>},
+           {"inplace", "false", valid<read_bool>},
            {"saturate", "false", valid<read_bool>}},
           make};
 }

@@ -106,7 +106,9 @@ bool is_whole(const Step& step) {
          (!step.has_operand() || is_integer(step.operand.type));
 }
 
-bool is_lone_load(const Chain& chain) { return chain.size() == 1 && chain[0].alpha == 1; }
+bool is_lone_load(const Chain& chain) {
+  return chain.size() == 1 && chain[0].action == Action::load && chain[0].alpha == 1;
+}
 
 Arithmetic choose_arithmetic(const MapProblem& problem, DType dst) {
   const auto reads = [&](DType type) {

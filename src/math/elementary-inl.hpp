@@ -18,6 +18,11 @@ inline constexpr float log2_e = 1.44269502F;
 inline constexpr float ln2_high = 0.693145751953125F;
 inline constexpr float ln2_low = 1.42860677e-6F;
 
+template <class T>
+TREADLE_MATH T clamp(T x, T low, T high) {
+  return at_most(at_least(x, low), high);
+}
+
 /// Horner's rule; the highest power comes first.
 template <class... Rest>
 TREADLE_MATH Real polynomial(Real x, float first, Rest... rest) {
@@ -38,7 +43,7 @@ struct Exponential {
   Real excess;
 };
 
-/// For x from -104 to 89, outside which f32 holds 0 and infinity.
+/// For |x| up to 200.
 TREADLE_MATH Exponential reduce_exp(Real x, Real low) {
   const Real n = nearest(x * log2_e);
   const Real r = fma(n, Real(-ln2_high), x) + fma(n, Real(-ln2_low), low);
@@ -49,7 +54,7 @@ TREADLE_MATH Exponential reduce_exp(Real x, Real low) {
 
 /// exp(x + low), where `low` is a small correction to x.
 TREADLE_MATH Real exp(Real x, Real low = 0.0F) {
-  const Exponential e = reduce_exp(at_most(at_least(x, Real(-104.0F)), Real(89.0F)), low);
+  const Exponential e = reduce_exp(clamp(x, Real(-104.0F), Real(89.0F)), low);
   return scale_by(e.excess + 1.0F, e.exponent);
 }
 
@@ -107,22 +112,31 @@ TREADLE_MATH Real log(Real x) {
   return select((x > 0.0F) & (x < infinity), precise_log(x).high, edge);
 }
 
-/// x^(power + power_low), with the special cases of C's pow.
-TREADLE_MATH Real pow(Real x, float power, float power_low = 0) {
+/// factor * x^(power + power_low), with the special cases of C's pow.
+TREADLE_MATH Real scaled_pow(float factor, Real x, float power, float power_low = 0) {
+  // The factor's exponent joins the power's, which alone may be out of range.
+  constexpr float limit = 192;
+  Real factor_exponent = 0.0F;
+  const Real normal_size = at_least(abs(Real(factor)), Real(0x1p-126F));
+  const Real mantissa = split(normal_size, factor_exponent) * (Real(factor) / normal_size);
+
   const Real magnitude = abs(x);
   const Precise ln = precise_log(magnitude);
-  const Precise y = exp_argument(ln.high, power);
-  const Real correction = fma(ln.low, Real(power), ln.high * power_low);
-  Real result = exp(y.high, select(abs(y.high) < 104.0F, y.low + correction, Real(0.0F)));
+  const Real y = ln.high * power;
+  const Real y_low = fma(ln.high, Real(power), -y) + fma(ln.low, Real(power), ln.high * power_low);
+  const Exponential e = reduce_exp(clamp(y, Real(-limit), Real(limit)),
+                                   select(abs(y) < limit, y_low, Real(0.0F)));
+  Real result = scale_by(fma(e.excess, mantissa, mantissa),
+                         clamp(e.exponent + factor_exponent, Real(-160.0F), Real(160.0F)));
 
-  const float at_zero = power > 0 ? 0.0F : infinity;
-  const float at_infinity = power > 0 ? infinity : 0.0F;
+  const float at_zero = factor * (power > 0 ? 0.0F : infinity);
+  const float at_infinity = factor * (power > 0 ? infinity : 0.0F);
   result = select(magnitude == 0.0F, Real(at_zero), result);
   result = select(magnitude == infinity, Real(at_infinity), result);
 
   const auto whole = (nearest(Real(power)) == power) & (Real(power_low) == 0.0F);
   const auto odd = whole & (nearest(Real(power * 0.5F)) != power * 0.5F);
   const auto undefined = is_nan(x) | ((x < 0.0F) & (x > -infinity) & !whole);
-  result = select(undefined, Real(not_a_number), select(odd, copysign(result, x), result));
-  return select(Real(power) == 0.0F, Real(1.0F), result);
+  result = select(undefined, Real(not_a_number), select(odd, result * copysign(Real(1.0F), x), result));
+  return select(Real(power) == 0.0F, Real(factor), result);
 }

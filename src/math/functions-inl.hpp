@@ -45,11 +45,6 @@ TREADLE_MATH Real normal_tail(Real t) {
                                -1.15110886F, -1.0F));
 }
 
-template <class T>
-TREADLE_MATH T clamp(T x, T low, T high) {
-  return at_most(at_least(x, low), high);
-}
-
 /// x > 0 ? x : x * slope
 template <class T>
 TREADLE_MATH T prelu(T x, T slope) {
@@ -93,7 +88,7 @@ TREADLE_MATH T eltwise(T x, Scalar alpha, Scalar beta) {
     const T n = e * (e + 2.0F);  // tanh(log(1 + e)) = n / (n + 2)
     return gated(x, n / (n + 2.0F));
   } else if constexpr (Alg == A::pow) {
-    return pow(x, beta) * alpha;
+    return scaled_pow(alpha, x, beta);
   } else if constexpr (Alg == A::soft_relu) {
     const Precise z = exp_argument(x, alpha);
     return select(z.high > 0.0F, x, T(0.0F)) + log1p(exp_of_minus_abs(z)) / alpha;
@@ -157,7 +152,7 @@ TREADLE_MATH Real derivative(Real x, float alpha, float beta) {
     // beta - 1 may round, which the power would magnify.
     const float power = beta - 1;
     const float lost = beta > 1 || beta < -1 ? (beta - power) - 1 : beta - (power + 1);
-    return beta == 0 ? zero : pow(x, power, lost) * (alpha * beta);
+    return beta == 0 ? zero : scaled_pow(alpha * beta, x, power, lost);
   } else if constexpr (Alg == A::relu) {
     return unless_nan(x, select(x > zero, one, Real(alpha)));
   } else if constexpr (Alg == A::soft_relu) {

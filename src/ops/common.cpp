@@ -145,10 +145,9 @@ void ChainBuilder::add(const Formula& formula, int slot) {
 
 void ChainBuilder::eltwise(const Activation& function) {
   // The common powers are exact, and far cheaper, as products.
-  if (function.alg == EltwiseAlg::pow && (function.beta == 1 || function.beta == 2)) {
-    if (function.beta == 2) eltwise({EltwiseAlg::square});
-    if (function.alpha != 1) eltwise(linear(function.alpha, -0.0F));
-    return;
+  if (function.alg == EltwiseAlg::pow) {
+    if (function.beta == 1) return eltwise(linear(function.alpha, -0.0F));
+    if (function.beta == 2 && function.alpha == 1) return eltwise({EltwiseAlg::square});
   }
   add({.action = Action::eltwise,
        .eltwise = function.alg,

@@ -2,7 +2,7 @@
 
 // The portable kernels' layer, on CUDA.
 
-#include <cooperative_groups.h>
+#include <cstdint>
 
 #include <type_traits>
 
@@ -29,13 +29,14 @@ struct Item {
   // Only launches with `Grid::cluster` above 1 call these two.
   TREADLE_DEVICE void cluster_barrier() const {
 #if __CUDA_ARCH__ >= 900
-    cooperative_groups::this_cluster().sync();
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
 #endif
   }
   template <class T>
   TREADLE_DEVICE const T* local_of_peer(const T* own, [[maybe_unused]] int peer) const {
 #if __CUDA_ARCH__ >= 900
-    return cooperative_groups::this_cluster().map_shared_rank(own, peer);
+    return static_cast<const T*>(__cluster_map_shared_rank(own, peer));
 #else
     return own;
 #endif
