@@ -72,3 +72,11 @@ if(TREADLE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# The command and the libraries, without the tests.
+add_custom_target(product DEPENDS treadle_command)
+foreach(engine treadle_cuda treadle_sycl)
+  if(TARGET ${engine})
+    add_dependencies(product ${engine})
+  endif()
+endforeach()

@@ -91,7 +91,8 @@ Report judge(const detail::Operation& op, const detail::Arguments& arguments, de
     if (share <= 1) return;
     findings.fail(slot, index, [&] {
       return text("{} at {} is {:.9g}; it must be {:.9g}, within {:.3g} and its rounding",
-                  arguments[slot].label(), to_string(position), got, expected.value, expected.error);
+                  arguments[slot].label(), to_string(position), got, expected.value,
+                  expected.error);
     });
   };
   const detail::reference::Job job{arguments, before, threads, compare};

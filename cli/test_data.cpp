@@ -33,7 +33,7 @@ Draw uniform(double low, double high) {
 double special_value(std::uint64_t bits) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-  constexpr std::array edges{0.0,  0.5,   1.0,   2.0,   2.5,  3.0,   20.0,     88.0,
+  constexpr std::array edges{0.0,  0.5,   1.0,   2.0,   2.5,  3.0,  20.0,     88.0,
                              89.0, 104.0, 150.0, 1e-40, 1e10, 3e38, infinity, nan};
   const double sign = (bits & 0x100) != 0 ? -1 : 1;
   if ((bits & 0x200) != 0) return sign * edges[bits >> 60];
@@ -44,8 +44,9 @@ bool needs_positive_input(const detail::Operation& op) {
   const Activation* function = nullptr;
   if (const auto* forward = std::get_if<Eltwise>(&op)) function = &forward->function;
   if (const auto* backward = std::get_if<EltwiseBackward>(&op)) function = &backward->function;
-  return function != nullptr && (function->alg == EltwiseAlg::log ||
-                                 function->alg == EltwiseAlg::sqrt || function->alg == EltwiseAlg::pow);
+  return function != nullptr &&
+         (function->alg == EltwiseAlg::log || function->alg == EltwiseAlg::sqrt ||
+          function->alg == EltwiseAlg::pow);
 }
 
 Draw choose_values(const Case& problem, const detail::Argument& argument, bool special) {
@@ -74,7 +75,8 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
   }
   Draw usual = uniform(needs_positive_input(problem.op) && name != "diff_dst" ? 0.01 : -3, 4);
   if (!special || normalizes) return usual;
-  return [usual](std::uint64_t bits) { return (bits & 3) == 0 ? usual(bits) : special_value(bits); };
+  return
+      [usual](std::uint64_t bits) { return (bits & 3) == 0 ? usual(bits) : special_value(bits); };
 }
 
 }  // namespace
@@ -85,7 +87,8 @@ void fill_with_data(const Case& problem, const detail::Argument& argument, int s
   const std::uint64_t key = mix(mix(options.seed) + slot);
   if (std::string_view(argument.name) == "seed") {
     const auto given = problem.constants.find("seed");
-    const auto seed = given != problem.constants.end() ? static_cast<std::uint64_t>(given->second) : key;
+    const auto seed =
+        given != problem.constants.end() ? static_cast<std::uint64_t>(given->second) : key;
     std::memcpy(memory, &seed, sizeof seed);
     return;
   }
@@ -93,11 +96,12 @@ void fill_with_data(const Case& problem, const detail::Argument& argument, int s
   const Draw draw = choose_values(problem, argument, options.special_values);
   const DType type = argument.desc.dtype();
   const std::size_t count = argument.desc.bytes() / size_of(type);
-  threads.run(static_cast<std::int64_t>((count + task_size - 1) / task_size), [&](std::size_t task) {
-    for (std::size_t i = task * task_size; i < std::min(count, (task + 1) * task_size); ++i) {
-      detail::write(memory + i * size_of(type), type, draw(mix(key + i * 0x9e3779b97f4a7c15)));
-    }
-  });
+  threads.run(
+      static_cast<std::int64_t>((count + task_size - 1) / task_size), [&](std::size_t task) {
+        for (std::size_t i = task * task_size; i < std::min(count, (task + 1) * task_size); ++i) {
+          detail::write(memory + i * size_of(type), type, draw(mix(key + i * 0x9e3779b97f4a7c15)));
+        }
+      });
 }
 
 }  // namespace treadle::cli

@@ -51,7 +51,8 @@ double copy_microseconds(const Stream& stream, std::size_t bytes) {
   std::uint32_t state = 1;
   for (std::uint32_t& word : data) word = state = state * 1664525 + 1013904223;
   stream.copy(src.data(), data.data(), half);
-  const double time = median_time(stream, [&] { stream.queue().copy(dst.data(), src.data(), half); });
+  const double time =
+      median_time(stream, [&] { stream.queue().copy(dst.data(), src.data(), half); });
   stream.wait();
   return time;
 }

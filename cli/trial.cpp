@@ -152,8 +152,8 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
   const Stream& from = problem.cross_engine == CrossEngine::cpu2gpu ? host_stream() : stream;
   const Stream& to = problem.cross_engine == CrossEngine::gpu2cpu ? host_stream() : stream;
   if (problem.cross_engine == CrossEngine::none) {
-    runner = std::visit([&](const auto& op) { return make_runner(op, stream, problem.plan_options); },
-                        problem.op);
+    runner = std::visit(
+        [&](const auto& op) { return make_runner(op, stream, problem.plan_options); }, problem.op);
   } else {
     runner = make_runner(std::get<Reorder>(problem.op), from, to, problem.plan_options);
   }
@@ -227,17 +227,20 @@ Report Trial::check() const {
   std::vector<Buffer> after;
   after.reserve(state.regions.size());
   for (const Region& region : state.regions) after.push_back(region.download());
-  Report report = judge(state.runner.op, state.runner.arguments,
-                        state.slots([&](int region) { return state.regions[region].before.data(); }),
-                        state.slots([&](int region) { return after[region].data(); }), host_threads());
+  Report report =
+      judge(state.runner.op, state.runner.arguments,
+            state.slots([&](int region) { return state.regions[region].before.data(); }),
+            state.slots([&](int region) { return after[region].data(); }), host_threads());
 
   const auto require_unchanged = [&](const Region& region, const Buffer& now) {
     if (std::memcmp(now.data(), region.before.data(), now.bytes()) == 0) return;
     const auto* bytes = now.data<std::byte>();
-    const auto* changed = std::mismatch(bytes, bytes + now.bytes(), region.before.data<std::byte>()).first;
+    const auto* changed =
+        std::mismatch(bytes, bytes + now.bytes(), region.before.data<std::byte>()).first;
     if (report.wrong++ > 0) return;
-    report.failure = detail::text("the call wrote to byte {} of {}, which is no output's element",
-                                  changed - bytes - static_cast<std::ptrdiff_t>(region.start), region.name);
+    report.failure =
+        detail::text("the call wrote to byte {} of {}, which is no output's element",
+                     changed - bytes - static_cast<std::ptrdiff_t>(region.start), region.name);
   };
   for (std::size_t i = 0; i < after.size(); ++i) require_unchanged(state.regions[i], after[i]);
   const Buffer used = scratch.download();

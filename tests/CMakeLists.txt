@@ -1,0 +1,66 @@
+set(convert_data "TREADLE_CONVERT_DATA=\"${CMAKE_CURRENT_SOURCE_DIR}/convert/data\"")
+
+function(treadle_test_program name)
+  add_executable(${name} ${ARGN})
+  target_compile_definitions(
+    ${name} PRIVATE ${convert_data} TREADLE_SUITES="${PROJECT_SOURCE_DIR}/bench/suites"
+                    TREADLE_PROBLEMS="${CMAKE_CURRENT_SOURCE_DIR}/problems")
+  target_link_libraries(${name} PRIVATE treadle_cli GTest::gtest GTest::gtest_main)
+  treadle_carry(${name} GTest::gtest)
+  treadle_carry(${name} GTest::gtest_main)
+endfunction()
+
+# A run in which every test was skipped counts as skipped.
+function(treadle_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.\n. +SKIPPED . [0-9]+ tests?.\n(\n|$)")
+endfunction()
+
+set(sources benchdnn_test.cpp checker_test.cpp command_test.cpp errors_test.cpp group_norm_test.cpp
+            map_test.cpp norm_tiling_test.cpp problems_test.cpp tensor_test.cpp threads_test.cpp)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+treadle_test_program(treadle_tests ${sources})
+treadle_test(core treadle_tests --gtest_filter=-On/*)
+foreach(engine cpu_avx512 cpu_avx2 cpu_baseline cuda sycl)
+  treadle_test(${engine} treadle_tests --gtest_filter=On/*/${engine})
+endforeach()
+
+treadle_test_program(convert_tests convert/cli_test.cpp convert/generic_test.cpp
+                     convert/named_test.cpp convert/types_test.cpp)
+treadle_test(convert convert_tests)
+treadle_test_program(fast_math_tests convert/fast_math_test.cpp)
+target_compile_options(fast_math_tests PRIVATE -ffast-math)
+target_link_options(fast_math_tests PRIVATE -ffast-math)
+treadle_test(convert_fast_math fast_math_tests)
+
+set(full_digests --gtest_also_run_disabled_tests --gtest_filter=*Full*)
+add_custom_target(full_digests COMMAND convert_tests ${full_digests} USES_TERMINAL)
+
+if(TREADLE_CUDA)
+  treadle_test_program(cuda_tests cuda_interop_test.cpp convert/cuda_test.cu)
+  target_link_libraries(cuda_tests PRIVATE CUDA::cudart_static)
+  treadle_test(cuda_programs cuda_tests)
+  add_custom_target(full_digests_cuda COMMAND cuda_tests ${full_digests} USES_TERMINAL)
+endif()
+
+if(TREADLE_SYCL_COMPILER)
+  set(sycl_tests "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sycl_tests")
+  treadle_add_sycl(
+    sycl_programs "${sycl_tests}"
+    SOURCES sycl_interop_test.cpp convert/sycl_test.cpp
+    COMPILE -D${convert_data}
+    LIBRARIES treadle GTest::gtest_main GTest::gtest)
+  treadle_test(sycl_programs "${sycl_tests}" --gtest_filter=-*Width*)
+  set(sycl_cache SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=${PROJECT_BINARY_DIR}/sycl-cache)
+  set_tests_properties(sycl sycl_programs PROPERTIES ENVIRONMENT "${sycl_cache}")
+
+  # The OpenCL CPU runtime takes its sub-group width from this variable, which the disk cache
+  # doesn't know of. Only normalization uses sub-groups.
+  foreach(width 16 32 64)
+    treadle_test(sycl_width_${width} "${sycl_tests}" --gtest_filter=*Width*)
+    treadle_test(sycl_norm_${width} treadle_tests --gtest_filter=On/GroupNormData.*/sycl:On/Problems.SubGroups/sycl)
+    set_tests_properties(
+      sycl_width_${width} sycl_norm_${width}
+      PROPERTIES ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=${width};${sycl_cache}-${width}")
+  endforeach()
+endif()

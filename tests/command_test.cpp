@@ -55,12 +55,12 @@ TEST(Command, CheckCountsEveryProblem) {
   const Result result =
       run("check --mode=C -v1 --eltwise --alg=relu,round --dir=FWD_D,BWD_D --seed=3 --tag= 3x5");
   EXPECT_EQ(result.status, 0);
-  EXPECT_TRUE(has(result.out, "skipped --eltwise --dir=BWD_D --alg=round 3x5"));
+  EXPECT_TRUE(has(result.out, "skipped --eltwise --alg=round --dir=BWD_D 3x5"));
   EXPECT_TRUE(result.out.ends_with("\n3 passed, 0 failed, 1 skipped\n")) << result.out;
 }
 
 TEST(Command, CheckFailsIfNothingRan) {
-  EXPECT_EQ(run("check --eltwise --alg=round --dt=bf16 4").status, 1);
+  EXPECT_EQ(run("check --eltwise --alg=round --dir=BWD_D 4").status, 1);
   EXPECT_EQ(run("check --eltwise --match=nothing 4").status, 1);
 }
 

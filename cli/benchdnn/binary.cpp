@@ -55,8 +55,7 @@ Case make(Combination& given) {
                    op.src0);
   if (select) op.condition = tensor(shapes[2], type(2, DType::s8), item(tags, 2), op.src0);
 
-  op.dst = tensor(broadcast(shapes),
-                  read_type(given["ddt"]).value_or(op.src0.dtype()),
+  op.dst = tensor(broadcast(shapes), read_type(given["ddt"]).value_or(op.src0.dtype()),
                   with_strides(given["dtag"], item(strides, 2)),
                   op.src1.elements() > op.src0.elements() ? op.src1 : op.src0);
   op.post_ops = read_post_ops(given, op.dst);

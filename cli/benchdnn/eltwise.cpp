@@ -18,8 +18,7 @@ std::string_view skip_reason(const Activation& function, bool from_dst, bool for
     case EltwiseAlg::elu:
     case EltwiseAlg::relu:
       return from_dst && function.alpha < 0 ? "with alpha below 0, dst hides the sign of src" : "";
-    case EltwiseAlg::round:
-      return forward ? "" : "round has no gradient";
+    case EltwiseAlg::round: return forward ? "" : "round has no gradient";
     default: return "";
   }
 }

@@ -9,7 +9,8 @@
 namespace treadle {
 
 /// Wraps a stream of the engine's device, which must outlive the result. As in the CUDA runtime,
-/// a null stream is the legacy default stream.
+/// a null stream is the legacy default stream; cudaStreamPerThread needs a `Stream` for each
+/// thread. A captured graph uses the `Stream`'s scratch, so keep the `Stream` as long as the graph.
 inline Stream make_stream(const Engine& engine, cudaStream_t stream) {
   return detail::adopt_stream(EngineKind::cuda, engine, static_cast<const void*>(&stream));
 }

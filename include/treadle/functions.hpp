@@ -32,7 +32,21 @@ enum class EltwiseAlg : std::uint8_t {
   tanh,
 };
 
-enum class BinaryAlg : std::uint8_t { add, sub, mul, div, min, max, eq, ne, lt, le, gt, ge, select };
+enum class BinaryAlg : std::uint8_t {
+  add,
+  sub,
+  mul,
+  div,
+  min,
+  max,
+  eq,
+  ne,
+  lt,
+  le,
+  gt,
+  ge,
+  select
+};
 
 TREADLE_API std::string_view name(EltwiseAlg alg);
 TREADLE_API std::string_view name(BinaryAlg alg);

@@ -53,11 +53,26 @@ void check_call(std::string_view primitive, std::span<const Argument> arguments,
     check_pointer(primitive, arguments[i], slots[i]);
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (!arguments[i].is_output() || slots[i] == nullptr || arguments[i].desc.bytes() == 0) continue;
+    if (!arguments[i].is_output() || slots[i] == nullptr || arguments[i].desc.bytes() == 0)
+      continue;
     for (std::size_t j = 0; j < arguments.size(); ++j) {
       if (j == i || slots[j] == nullptr) continue;
-      check_apart(primitive, arguments[i], address_of(slots[i]), arguments[j], address_of(slots[j]));
+      check_apart(primitive, arguments[i], address_of(slots[i]), arguments[j],
+                  address_of(slots[j]));
     }
+  }
+}
+
+void check_scratch(std::string_view primitive, std::span<const Argument> arguments, Slots slots,
+                   Scratch scratch, std::size_t needed) {
+  if (needed == 0 || scratch.data == nullptr) return;
+  if (scratch.bytes < needed) {
+    invalid("{}: scratch has {} bytes; it must have at least {}", primitive, scratch.bytes, needed);
+  }
+  const Argument used{"scratch", TensorDesc({static_cast<std::int64_t>(needed)}, DType::u8)};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (slots[i] == nullptr) continue;
+    check_apart(primitive, used, address_of(scratch.data), arguments[i], address_of(slots[i]));
   }
 }
 

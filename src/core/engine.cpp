@@ -61,7 +61,9 @@ Engine Engine::open(std::string_view name) {
           name);
 }
 
-Engine Engine::cpu(const CpuOptions& options) { return Engine(std::make_shared<detail::cpu::CpuDevice>(options)); }
+Engine Engine::cpu(const CpuOptions& options) {
+  return Engine(std::make_shared<detail::cpu::CpuDevice>(options));
+}
 
 Engine Engine::best() {
   for (const EngineKind kind : {EngineKind::cuda, EngineKind::sycl}) {

@@ -101,7 +101,9 @@ bool is_arithmetic(const Step& step) {
 
 bool is_whole(const Step& step) {
   // 4096 inputs of 32 bits, each with such a factor, fit in 64 bits.
-  const auto small = [](float x) { return std::abs(x) <= 0x1p16F && x == std::trunc(x); };
+  const bool clips = step.eltwise == EltwiseAlg::clip || step.eltwise == EltwiseAlg::clip_v2;
+  const float limit = clips ? 0x1p62F : 0x1p16F;
+  const auto small = [&](float x) { return std::abs(x) <= limit && x == std::trunc(x); };
   return small(step.alpha) && small(step.beta) && step.binary != BinaryAlg::div &&
          (!step.has_operand() || is_integer(step.operand.type));
 }
@@ -117,7 +119,14 @@ Arithmetic choose_arithmetic(const MapProblem& problem, DType dst) {
     });
   };
   if (dst == DType::f64 || reads(DType::f64)) return Arithmetic::f64;
-  if (!problem.exact || !reads(DType::s32) || !std::ranges::all_of(problem.chain, is_arithmetic)) {
+  // Bytes leave the whole numbers of f32 only with the help of a large factor.
+  const auto magnifies = [](const Step& step) {
+    return std::abs(step.alpha) > 16 || std::abs(step.beta) > 16;
+  };
+  const bool large =
+      reads(DType::s32) || (dst == DType::s32 && (reads(DType::s8) || reads(DType::u8)) &&
+                            std::ranges::any_of(problem.chain, magnifies));
+  if (!problem.exact || !large || !std::ranges::all_of(problem.chain, is_arithmetic)) {
     return Arithmetic::f32;
   }
   if (is_lone_load(problem.chain)) {
@@ -126,7 +135,8 @@ Arithmetic choose_arithmetic(const MapProblem& problem, DType dst) {
     const bool rounds_wrongly = dst == DType::f32 && !problem.conversion.is_default();
     if (!rounds_twice && !rounds_wrongly) return Arithmetic::f32;
   }
-  return std::ranges::all_of(problem.chain, is_whole) ? Arithmetic::integer : Arithmetic::prefer_f64;
+  return std::ranges::all_of(problem.chain, is_whole) ? Arithmetic::integer
+                                                      : Arithmetic::prefer_f64;
 }
 
 /// A type of the same size whose every bit pattern survives the kernels' registers.

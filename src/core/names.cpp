@@ -24,11 +24,10 @@ std::string_view name(DType type) {
 }
 
 std::string_view name(EltwiseAlg alg) {
-  static constexpr std::array names{"abs",      "clip",      "clip_v2",     "elu",       "exp",
-                                    "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish", "linear",
-                                    "log",      "logistic",  "mish",        "pow",       "relu",
-                                    "round",    "soft_relu", "sqrt",        "square",    "swish",
-                                    "tanh"};
+  static constexpr std::array names{
+      "abs",         "clip",      "clip_v2",   "elu",  "exp",      "gelu_erf", "gelu_tanh",
+      "hardsigmoid", "hardswish", "linear",    "log",  "logistic", "mish",     "pow",
+      "relu",        "round",     "soft_relu", "sqrt", "square",   "swish",    "tanh"};
   return look_up(names, alg);
 }
 

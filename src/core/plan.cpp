@@ -61,8 +61,8 @@ void ask(Choice& choice, const PlanState& state) {
 
 [[noreturn]] void refuse(std::string_view primitive, const Engine& engine, const Choice& choice,
                          const PlanOptions& options) {
-  std::string message = text("{}: no implementation on {} accepts the request", primitive,
-                             engine.name());
+  std::string message =
+      text("{}: no implementation on {} accepts the request", primitive, engine.name());
   for (const std::string& name : options.only) message += text(" (asked for '{}')", name);
   for (const Verdict& verdict : choice.verdicts()) {
     message += text("; {}: {}", verdict.implementation, verdict.reason);
@@ -94,29 +94,35 @@ void* stream_scratch(const Stream& stream, std::size_t bytes) {
   return blocks.back().data();
 }
 
-void start(std::string_view primitive, const PlanState& state, const Stream& stream, Slots slots,
-           Scratch scratch, void* events) {
+void start(const PlanState& state, const Stream& stream, Slots slots, Scratch scratch,
+           void* events) {
   Queue& queue = stream.queue();
   std::unique_lock lock(queue.scratch_mutex, std::defer_lock);
-  if (state.scratch_bytes > 0) {
-    if (scratch.data == nullptr) {
+  Buffer temporary;
+  if (state.scratch_bytes > 0 && scratch.data == nullptr) {
+    // A CPU call holds the lock until it ends, and after a fork its holder may be gone.
+    if (state.engine.kind() != EngineKind::cpu) {
       lock.lock();
-      scratch = {stream_scratch(stream, state.scratch_bytes), state.scratch_bytes};
-    } else if (scratch.bytes < state.scratch_bytes) {
-      invalid("{}: scratch has {} bytes; it must have at least {}", primitive, scratch.bytes,
-              state.scratch_bytes);
+    } else if (!lock.try_lock()) {
+      temporary = Buffer(state.engine, state.scratch_bytes);
     }
-    std::align(scratch_alignment, state.routine->scratch_bytes(), scratch.data, scratch.bytes);
+    scratch = {lock ? stream_scratch(stream, state.scratch_bytes) : temporary.data(),
+               state.scratch_bytes};
   }
+  std::align(scratch_alignment, state.routine->scratch_bytes(), scratch.data, scratch.bytes);
   queue.start(*state.routine, {queue, slots, static_cast<std::byte*>(scratch.data)},
               lock.owns_lock(), events);
+}
+
+[[noreturn]] void out_of_memory(std::string_view primitive) {
+  fail(ErrorCode::out_of_memory, "{}: the host is out of memory", primitive);
 }
 
 }  // namespace
 
 template <class Op>
 std::shared_ptr<const PlanState> Primitive<Op>::plan(const Engine& engine, const Op& op,
-                                                     const PlanOptions& options) {
+                                                     const PlanOptions& options) try {
   const auto state = validate(engine, op);
   const Planner planner{*engine.device(), options};
   Choice choice(planner);
@@ -128,6 +134,8 @@ std::shared_ptr<const PlanState> Primitive<Op>::plan(const Engine& engine, const
     state->scratch_bytes = bytes + scratch_alignment;
   }
   return state;
+} catch (const std::bad_alloc&) {
+  out_of_memory(Traits<Op>::name);
 }
 
 template <class Op>
@@ -146,18 +154,21 @@ const Op& Primitive<Op>::op(const PlanState& state) {
 
 template <class Op>
 void Primitive<Op>::run(const PlanState& state, const Stream& stream, const typename Op::Args& args,
-                        Scratch scratch, void* events) {
+                        Scratch scratch, void* events) try {
   constexpr std::string_view primitive = Traits<Op>::name;
   check_stream(primitive, state.engine, stream, events);
   const std::vector<void*> slots = flatten(primitive, Traits<Op>::fields(args), state.arguments);
   check_call(primitive, state.arguments, slots);
+  check_scratch(primitive, state.arguments, slots, scratch, state.scratch_bytes);
   if (verbose()) {
     // With the comment on a line of its own, the log is a suite file.
     const std::string lines = text("# {} on {}\n{}\n", state.implementation, state.engine.name(),
                                    Traits<Op>::line(op(state), slots));
     std::fputs(lines.c_str(), stderr);
   }
-  start(primitive, state, stream, slots, scratch, events);
+  start(state, stream, slots, scratch, events);
+} catch (const std::bad_alloc&) {
+  out_of_memory(Traits<Op>::name);
 }
 
 template struct Primitive<GroupNorm>;

@@ -62,7 +62,8 @@ Program address(std::span<const Argument> tensors, int dst, const Chain& chain, 
     Access& operand = step.operand;
     const TensorDesc& desc = tensors[operand.slot].desc;
     if (desc.same_layout(tensors[previous->slot].desc)) {
-      operand = {operand.slot, operand.type, previous->first_axis, previous->rank, previous->offset};
+      operand = {operand.slot, operand.type, previous->first_axis, previous->rank,
+                 previous->offset};
     } else {
       locate(desc, dims, corner, loops, program.axes, operand);
     }
@@ -70,7 +71,8 @@ Program address(std::span<const Argument> tensors, int dst, const Chain& chain, 
   }
 
   const bool narrow = target.dtype() == DType::bf16 || target.dtype() == DType::f16;
-  if (narrow && conversion.is_default() && !program.steps.empty()) program.steps.back().quick = true;
+  if (narrow && conversion.is_default() && !program.steps.empty())
+    program.steps.back().quick = true;
   return program;
 }
 

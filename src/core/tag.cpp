@@ -20,7 +20,9 @@ constexpr std::string_view plain_letters = "abcdefghijkl";
 // those that it leaves out: `nwc` is n, c, w. The last three are for recurrent networks.
 constexpr std::string_view alphabets[] = {"ncdhw", "goidhw", "tnc", "ldnc", "ldigo"};
 
-char lower(char letter) { return static_cast<char>(std::tolower(static_cast<unsigned char>(letter))); }
+char lower(char letter) {
+  return static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+}
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 /// The outer letters in the order of their axes, or nothing if they are no tag's.
@@ -116,7 +118,8 @@ std::string TensorDesc::tag() const {
     const bool blocked = std::ranges::count(blocks(), axes[i], &Block::axis) > 0;
     text += static_cast<char>((blocked ? 'A' : 'a') + axes[i]);
   }
-  for (const Block& block : blocks()) text += std::to_string(block.size) + plain_letters[block.axis];
+  for (const Block& block : blocks())
+    text += std::to_string(block.size) + plain_letters[block.axis];
   if (same_layout(dense(dtype_))) return text;
   return (blocks().empty() ? "" : text) + "@" + to_string(strides_);
 }

@@ -81,7 +81,8 @@ TensorDesc TensorDesc::dense(const Dims& dims, DType dtype) const {
 void TensorDesc::set_shape(const Dims& dims, DType dtype, std::span<const Block> blocks) {
   if (dtype > DType::f64) invalid("tensor: dtype is {}, which is no type", static_cast<int>(dtype));
   if (blocks.size() > max_blocks) {
-    fail(ErrorCode::limit_exceeded, "tensor: {} blocks; the limit is {}", blocks.size(), max_blocks);
+    fail(ErrorCode::limit_exceeded, "tensor: {} blocks; the limit is {}", blocks.size(),
+         max_blocks);
   }
   elements_ = 1;
   for (int axis = 0; axis < dims.size(); ++axis) {

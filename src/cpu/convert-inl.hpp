@@ -136,9 +136,8 @@ TREADLE_MATH Ints round_to_code(Real x, Ints random) {
     x = select(x < infinity, at_most(x, Real(largest)), x);
   }
   const Ints exponent = hn::Max(hn::And(bits_of(x), ints(exponent_mask)), ints(lowest));
-  const Real scale =
-      from_bits(hn::Sub(hn::BitCast(IntTag(), hn::Set(BitsTag(), (254U + F::fraction_bits) << 23)),
-                        exponent));
+  const Real scale = from_bits(hn::Sub(
+      hn::BitCast(IntTag(), hn::Set(BitsTag(), (254U + F::fraction_bits) << 23)), exponent));
   const Real whole = abs(round_to_whole<Mode>(x * scale, random));
   const Ints code = hn::Add(hn::ConvertInRangeTo(IntTag(), whole.v),
                             hn::ShiftRight<23 - F::fraction_bits>(hn::Sub(exponent, ints(lowest))));
@@ -190,17 +189,78 @@ TREADLE_MATH void pack(const Ints (&codes)[4], T* to, bool streaming) {
   }
 }
 
+using ShortTag = hn::ScalableTag<std::int16_t>;
+using Shorts = hn::Vec<ShortTag>;
+
+/// Two vectors as f16, if `native_f16`. Highway itself rounds only to nearest.
+template <Rounding Mode>
+TREADLE_MATH Shorts to_halves([[maybe_unused]] Real low, [[maybe_unused]] Real high) {
+  [[maybe_unused]] constexpr int mode = Mode == Rounding::nearest_even ? 0
+                                        : Mode == Rounding::down       ? 1
+                                        : Mode == Rounding::up         ? 2
+                                                                       : 3;
+  using Half = hn::Vec<hn::Half<ShortTag>>;
+#if HWY_TARGET <= HWY_AVX3
+  return hn::Combine(ShortTag(), Half{_mm512_maskz_cvtps_ph(0xffff, high.v.raw, mode)},
+                     Half{_mm512_maskz_cvtps_ph(0xffff, low.v.raw, mode)});
+#elif HWY_TARGET == HWY_AVX2
+  return hn::Combine(ShortTag(), Half{_mm256_cvtps_ph(high.v.raw, mode)},
+                     Half{_mm256_cvtps_ph(low.v.raw, mode)});
+#else
+  return hn::Combine(ShortTag(), Half{}, Half{});
+#endif
+}
+
+/// An fp8 code is the top of an f16 (e4m3's after scaling), so most of its rounding can be done on
+/// twice as many lanes at once.
+template <class T, Rounding Mode>
+TREADLE_MATH Shorts to_fp8(Real low, Real high) {
+  using F = numeric::FormatOf<T>;
+  constexpr int dropped = 10 - F::fraction_bits;
+  const auto prepare = [](Real x) TREADLE_LAMBDA {
+    // One bit stands for all below it, so that the way through f16 doesn't round twice.
+    if constexpr (Mode == Rounding::nearest_even || !F::has_infinity) {
+      const Ints below = ints(0x1ffff);
+      x = from_bits(
+          hn::AndNot(below, hn::Or(bits_of(x), hn::Add(hn::And(bits_of(x), below), below))));
+    }
+    return F::has_infinity ? x : x * 0x1p-8F;
+  };
+  const auto shorts = [](int value) TREADLE_LAMBDA {
+    return hn::Set(ShortTag(), static_cast<std::int16_t>(value));
+  };
+  const Shorts halves = to_halves<Mode>(prepare(low), prepare(high));
+  const Shorts magnitude = hn::And(halves, shorts(0x7fff));
+  const Shorts negative = hn::ShiftRight<15>(halves);
+  const Shorts toward_zero = Mode == Rounding::up ? negative
+                             : Mode == Rounding::down
+                                 ? hn::Not(negative)
+                                 : shorts(Mode == Rounding::toward_zero ? -1 : 0);
+  const Shorts increment = Mode == Rounding::nearest_even
+                               ? hn::Add(hn::And(hn::ShiftRight<dropped>(magnitude), shorts(1)),
+                                         shorts((1 << (dropped - 1)) - 1))
+                               : hn::AndNot(toward_zero, shorts((1 << dropped) - 1));
+  Shorts code = hn::ShiftRight<dropped>(hn::Add(magnitude, increment));
+  if constexpr (!F::has_infinity) {
+    const Shorts finite = hn::VecFromMask(ShortTag(), hn::Lt(magnitude, shorts(0x7c00)));
+    code = hn::Min(code, hn::Add(shorts(F::overflow), hn::And(finite, toward_zero)));
+  }
+  return hn::IfThenElse(hn::Gt(magnitude, shorts(0x7c00)), shorts(F::magnitude_mask),
+                        hn::Or(code, hn::And(negative, shorts(F::sign_mask))));
+}
+
 /// Rounds and stores four vectors.
 template <class T, Rounding Mode>
 TREADLE_MATH void store4(const Real (&x)[4], const Ints (&random)[4], T* to, bool streaming) {
-  if constexpr (std::is_same_v<T, half> && Mode == Rounding::nearest_even && native_f16) {
-    const hn::Rebind<hwy::float16_t, FloatTag> tag;
-    for (int i = 0; i < 4; i += 2) {
-      const auto low = hn::BitCast(StorageTag<T>(), hn::DemoteTo(tag, with_canonical_nan(x[i]).v));
-      const auto high =
-          hn::BitCast(StorageTag<T>(), hn::DemoteTo(tag, with_canonical_nan(x[i + 1]).v));
-      put(hn::Combine(hn::ScalableTag<std::uint16_t>(), high, low), to + i * Real::lanes, streaming);
-    }
+  constexpr bool through_f16 = native_f16 && Mode != Rounding::stochastic && numeric::Small<T>;
+  if constexpr (through_f16 && std::is_same_v<T, half>) {
+    put(to_halves<Mode>(with_canonical_nan(x[0]), with_canonical_nan(x[1])), to, streaming);
+    put(to_halves<Mode>(with_canonical_nan(x[2]), with_canonical_nan(x[3])), to + 2 * Real::lanes,
+        streaming);
+  } else if constexpr (through_f16 && sizeof(T) == 1) {
+    put(hn::OrderedDemote2To(hn::ScalableTag<std::uint8_t>(), to_fp8<T, Mode>(x[0], x[1]),
+                             to_fp8<T, Mode>(x[2], x[3])),
+        to, streaming);
   } else {
     pack({narrow<T, Mode>(x[0], random[0]), narrow<T, Mode>(x[1], random[1]),
           narrow<T, Mode>(x[2], random[2]), narrow<T, Mode>(x[3], random[3])},

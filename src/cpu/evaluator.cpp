@@ -191,6 +191,23 @@ void Evaluator<Real>::store(const Call& call, const Real* x, std::int64_t index,
   }
 }
 
+// What is fetched for each of many operands' next blocks would evict the others', since large
+// tensors often share their cache sets. A long sum asks for a later operand's block instead.
+template <class Real>
+const void* Evaluator<Real>::ahead_of(const Call& call, int step, std::int64_t index,
+                                      const std::byte* own) const {
+  constexpr int lead = 4;
+  const int step_count = static_cast<int>(steps_.size());
+  const bool wraps = step + lead >= step_count;
+  if (step_count > lead + 2) {
+    const Step& later = program_.steps[step + lead - (wraps ? step_count : 0)];
+    if (later.has_operand() && program_.is_dense(later.operand)) {
+      return contiguous(call, later.operand, index + (wraps ? block_size : 0), 1);
+    }
+  }
+  return own + prefetch_distance;
+}
+
 template <class Real>
 void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t count, const Real* x,
                           int staged_step, const Real* staged) const {
@@ -231,7 +248,7 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
       default:
         const bool whole = kernels.accumulate != nullptr && count % granule == 0;
         if (const std::byte* y = whole ? contiguous(call, step.operand, index, count) : nullptr) {
-          kernels.accumulate(x, y, out, count, kernels.factor);
+          kernels.accumulate(x, y, out, count, kernels.factor, ahead_of(call, i, index, y));
         } else {
           kernels.apply(x, operand(buffers[2].values), out, count, step.alpha, step.beta);
         }

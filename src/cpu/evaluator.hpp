@@ -17,6 +17,11 @@ struct alignas(cache_line) BlockBuffer {
   Real values[block_size + granule];
 };
 
+template <class Real>
+Real* align_to_line(Real* pointer) {
+  return pointer + (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
+}
+
 /// Runs a program on blocks of its flat index: the map kernel, and every other kernel's epilogue.
 template <class Real>
 class Evaluator {
@@ -65,6 +70,7 @@ class Evaluator {
                         std::int64_t count) const;
   const Real* fetch(const Call& call, int step, std::int64_t index, std::int64_t count,
                     Real* buffer) const;
+  const void* ahead_of(const Call& call, int step, std::int64_t index, const std::byte* own) const;
   void store(const Call& call, const Real* x, std::int64_t index, std::int64_t count) const;
 
   const MapKernels& map_;

@@ -102,7 +102,8 @@ class GroupNormRoutine final : public Routine {
       const double about = pivot(x, tile.sample, tile.channel);
       const std::int64_t joined = tile.positions == view_.pitch ? tile.channels : 1;
       for (std::int64_t c = tile.channel; c < tile.channel + tile.channels; c += joined) {
-        *sums += kernels_.moments(x.at(tile.sample, c, tile.position), joined * tile.positions, about);
+        *sums +=
+            kernels_.moments(x.at(tile.sample, c, tile.position), joined * tile.positions, about);
       }
       return;
     }
@@ -146,7 +147,8 @@ class GroupNormRoutine final : public Routine {
     auto* means = call.get<float>(slots_.mean);
     auto* variances = call.get<float>(slots_.variance);
     const double epsilon = slots_.epsilon;
-    if (slots_.supplied_statistics) return {means[index], 1 / std::sqrt(variances[index] + epsilon)};
+    if (slots_.supplied_statistics)
+      return {means[index], 1 / std::sqrt(variances[index] + epsilon)};
 
     const auto count = static_cast<double>(tiling_.group_channels * tiling_.positions);
     const auto variance_of = [&](Sums s) {

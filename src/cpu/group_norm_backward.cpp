@@ -6,7 +6,8 @@
 namespace treadle::detail::cpu {
 namespace {
 
-// With r = 1 / sqrt(variance + epsilon), each channel has the sums A of dy and B of dy * (x - mean).
+// With r = 1 / sqrt(variance + epsilon), each channel has the sums A of dy and B of dy * (x -
+// mean).
 //   diff_shift = A and diff_scale = r * B, summed over the samples
 //   dx = r * (scale * dy - mean(scale * A) - (x - mean) * r^2 * mean(scale * B))
 // where the means are over the group's elements.
@@ -30,18 +31,19 @@ class GroupNormBackwardRoutine final : public Routine {
     batches_ = tiling_.tiles == 1 ? tiling_.sample_batches() : 1;
     reserve(batches_ * problem.channels * sizeof(Sums));
     if (tiling_.tiles > 1) {
-      tile_sums_offset_ = reserve(tiling_.wave * tiling_.tiles * tiling_.tile_channels * sizeof(Sums));
+      tile_sums_offset_ =
+          reserve(tiling_.wave * tiling_.tiles * tiling_.tile_channels * sizeof(Sums));
       group_sums_offset_ = reserve(tiling_.wave * tiling_.slab_groups() * sizeof(Sums));
     }
   }
 
   void run(const Call& call) const override {
     const int size = size_of(type_);
-    const Inputs in{call,
-                    {call.get<std::byte>(slots_.src), x_view_, size},
-                    {call.get<std::byte>(slots_.diff_dst), dy_view_, size},
-                    call.slots[slots_.diff_scale] != nullptr ||
-                        call.slots[slots_.diff_shift] != nullptr};
+    const Inputs in{
+        call,
+        {call.get<std::byte>(slots_.src), x_view_, size},
+        {call.get<std::byte>(slots_.diff_dst), dy_view_, size},
+        call.slots[slots_.diff_scale] != nullptr || call.slots[slots_.diff_shift] != nullptr};
     if (tiling_.tiles == 1) {
       run_whole_slabs(in);
     } else {
@@ -194,7 +196,8 @@ class GroupNormBackwardRoutine final : public Routine {
       const Sums sums = group_sums[group];
       for (std::int64_t c = first; c < end; ++c) scale[c] *= static_cast<float>(r);
       std::fill(k[0] + first, k[0] + end, constant ? 0 : mean);
-      std::fill(k[3] + first, k[3] + end, constant ? 0 : static_cast<float>(-r * sums.first / count));
+      std::fill(k[3] + first, k[3] + end,
+                constant ? 0 : static_cast<float>(-r * sums.first / count));
       if (!constant) {
         std::fill(k[2] + first, k[2] + end, static_cast<float>(-r * r * r * sums.second / count));
       }

@@ -13,6 +13,8 @@ namespace treadle::detail::cpu {
 /// Elements that a loop over a buffer may round its count up to: four of the widest vectors.
 inline constexpr int granule = 64;
 inline constexpr int cache_line = 64;
+/// Bytes by which loops ask for memory ahead of their loads.
+inline constexpr int prefetch_distance = 2048;
 
 /// How a block is stored.
 struct StoreMode {
@@ -31,9 +33,10 @@ struct BlockKernels {
   /// out = formula(x, y). For select, `out` holds the saved register on entry.
   using Apply = void (*)(const Real* x, const Real* y, Real* out, std::int64_t count, Real alpha,
                          Real beta);
-  /// out = x + alpha * y, with y in a tensor; `count` is whole granules.
+  /// out = x + alpha * y, with y in a tensor; `count` is whole granules. Meanwhile it asks for
+  /// as many bytes at `ahead`.
   using Accumulate = void (*)(const Real* x, const void* y, Real* out, std::int64_t count,
-                              Real alpha);
+                              Real alpha, const void* ahead);
   /// out[row * pitch + column] = src[column * stride + row]
   using Transpose = void (*)(const void* src, std::int64_t stride, Real* out, std::int64_t pitch,
                              std::int64_t rows, std::int64_t columns);

@@ -51,16 +51,17 @@ class MapRoutine final : public Routine {
 
   void run_tiles(const Call& call, const Evaluator<Real>& evaluator,
                  const Transposition& turn) const {
-    constexpr std::int64_t tile_size = 65536 / sizeof(Real);
     const Program& program = evaluator.program();
     const Access& operand = program.steps[turn.step].operand;
     const auto transpose = evaluator.kernels().transpose(operand.type);
 
-    // Tiles are square, unless the tensor is narrow in one direction.
-    std::int64_t width = std::min<std::int64_t>(turn.columns, 128);
+    // A tile has 128 rows of 512 bytes of the destination, unless the tensor is narrow one way.
+    const std::int64_t usual_width = 512 / std::max(size_of(program.dst.type), 2);
+    const std::int64_t tile_size = 128 * usual_width;
+    std::int64_t width = std::min(turn.columns, usual_width);
     const std::int64_t height = std::min(turn.rows, tile_size / width / 16 * 16);
     width = std::min(turn.columns, std::max(width, tile_size / height / granule * granule));
-    const bool joined = width == turn.columns && turn.middle == 1;
+    const bool joined = width == turn.columns && turn.middle == 1 && width < 2 * granule;
     // A pitch that is no power of two spreads a column over the cache's sets.
     const std::int64_t pitch = joined ? width : width + 16;
     const std::int64_t across = divide_up(turn.columns, width);
@@ -95,10 +96,6 @@ class MapRoutine final : public Routine {
       }
       evaluator.finish();
     });
-  }
-
-  static Real* align_to_line(Real* pointer) {
-    return pointer + (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
   }
 
   const Threads& threads_;

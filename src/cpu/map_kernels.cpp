@@ -37,15 +37,19 @@ template <class Lane, Action Act, auto Alg = 0, bool Quick = false>
 void apply_block(const Lane* x, const Lane* y, Lane* out, std::int64_t count, Lane alpha,
                  Lane beta) {
   constexpr int lanes = Vector<Lane>::lanes;
-  for (std::int64_t i = 0; i < count; i += 2 * lanes) {
+  for (std::int64_t i = 0; i < count; i += 4 * lanes) {
     // Either may point into a tensor.
-    prefetch_ahead(x + i, 2 * lanes);
-    if constexpr (Act != Action::eltwise) prefetch_ahead(y + i, 2 * lanes);
-    const auto first = evaluate<Act, Alg, Quick>(x + i, y + i, out + i, alpha, beta);
-    const auto second =
-        evaluate<Act, Alg, Quick>(x + i + lanes, y + i + lanes, out + i + lanes, alpha, beta);
-    first.store(out + i);
-    second.store(out + i + lanes);
+    prefetch_ahead(x + i, 4 * lanes);
+    if constexpr (Act != Action::eltwise) prefetch_ahead(y + i, 4 * lanes);
+    // A function is a long chain of dependent instructions, so four run side by side.
+    Vector<Lane> results[4];
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) {
+      const std::int64_t at = i + j * lanes;
+      results[j] = evaluate<Act, Alg, Quick>(x + at, y + at, out + at, alpha, beta);
+    }
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) results[j].store(out + i + j * lanes);
   }
 }
 
@@ -142,7 +146,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace treadle::detail::cpu {
 
-MapKernels map_kernels(std::int64_t target) { return TREADLE_FOR_TARGET(target, make_map_kernels)(); }
+MapKernels map_kernels(std::int64_t target) {
+  return TREADLE_FOR_TARGET(target, make_map_kernels)();
+}
 
 }  // namespace treadle::detail::cpu
 #endif

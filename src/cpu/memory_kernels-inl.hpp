@@ -58,11 +58,12 @@ void load_block(const void* src, Lane* out, std::int64_t count) {
 }
 
 template <class T, class Lane>
-void accumulate_block(const Lane* x, const void* src, Lane* out, std::int64_t count, Lane alpha) {
+void accumulate_block(const Lane* x, const void* src, Lane* out, std::int64_t count, Lane alpha,
+                      const void* ahead) {
   using V = Vector<Lane>;
   const T* y = static_cast<const T*>(src);
   for (std::int64_t i = 0; i < count; i += 4 * V::lanes) {
-    prefetch_ahead(y + i, 4 * V::lanes);
+    prefetch(static_cast<const T*>(ahead) + i, 4 * V::lanes);
     HWY_UNROLL(4)
     for (std::int64_t j = i; j < i + 4 * V::lanes; j += V::lanes) {
       fma(load_as<Lane>(y + j), V(alpha), V::load(x + j)).store(out + j);
@@ -81,6 +82,7 @@ HWY_NOINLINE void store_groups(const float* x, const std::uint32_t* random, T* t
                                std::int64_t count, bool saturate, bool streaming) {
   constexpr int lanes = Real::lanes;
   for (std::int64_t i = 0; i < count; i += 4 * lanes) {
+    prefetch_ahead(x + i, 4 * lanes);
     Real values[4];
     Ints bits[4];
     HWY_UNROLL(4)
@@ -188,7 +190,7 @@ void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64
           HWY_UNROLL(4)
           for (int k = 0; k < 4; ++k) {
             const T* line = from + (column + k) * stride + row;
-            hwy::Prefetch(line + 8 * stride);
+            hwy::Prefetch(line + 4 * stride);
             quads[k] = load_as<float>(line);
           }
           transpose_quads(quads);
@@ -222,11 +224,26 @@ inline void stream_copy(void* dst, const void* src, std::size_t bytes) {
   std::memcpy(to + i, from + i, bytes - i);
 }
 
-/// The compiler vectorises this loop.
+TREADLE_MATH hn::Vec<BitsTag> hash(hn::Vec<BitsTag> x) {
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(BitsTag(), hash_factor_1));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(BitsTag(), hash_factor_2));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
 inline void random_block(std::uint64_t seed, std::uint64_t first, std::uint64_t step,
                          std::uint32_t* out, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; i += 16) {
-    for (int j = 0; j < 16; ++j) out[i + j] = random_bits(seed, first + (i + j) * step);
+  if ((first + (count - 1) * step) >> 32 != first >> 32) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = random_bits(seed, first + i * step);
+    return;
+  }
+  const auto all = [](std::uint64_t x)
+                       TREADLE_LAMBDA { return hn::Set(BitsTag(), static_cast<std::uint32_t>(x)); };
+  const RandomKeys keys = random_keys(seed, first);
+  auto index = hn::Add(hn::Mul(hn::Iota(BitsTag(), 0), all(step)), all(first));
+  for (std::int64_t i = 0; i < count; i += Real::lanes) {
+    hn::StoreU(hash(hn::Add(hash(hn::Xor(index, all(keys.inner))), all(keys.outer))), BitsTag(),
+               out + i);
+    index = hn::Add(index, all(step * Real::lanes));
   }
 }
 

@@ -122,20 +122,33 @@ TREADLE_MATH void for_each_batch(std::int64_t rows, std::int64_t columns, const 
   }
 }
 
+/// Sums of a run of values, taken about a centre that follows their mean. No offset in the data,
+/// and no outlier at its start, can then make the variance cancel.
+struct RunningSums {
+  Real centre;
+  Real sum;      ///< Of x - centre.
+  Real squares;  ///< Of (x - centre)^2.
+};
+
+/// Moves the centre to the mean of the `count` values so far.
+TREADLE_MATH void recentre(RunningSums& run, float count, float reciprocal_count) {
+  const Real centre = fma(run.sum, reciprocal_count, run.centre);
+  const Real shift = centre - run.centre;
+  const Real sum = fma(shift, -count, run.sum);
+  run = {centre, sum, fma(-shift, run.sum + sum, run.squares)};
+}
+
 /// Asks for the next batch of dense rows in the order of memory, while this one is read by columns.
 template <class T>
 TREADLE_MATH void prefetch_batch(const T* batch, std::int64_t pitch, std::int64_t column) {
-  const char* next = reinterpret_cast<const char*>(batch + batch_rows * (pitch + column));
-  for (std::size_t i = 0; i < batch_rows * lanes * sizeof(T); i += cache_line) {
-    __builtin_prefetch(next + i);
-  }
+  prefetch(batch + batch_rows * (pitch + column), batch_rows * lanes);
 }
 
 template <class T>
 void column_moments(Rows x, std::int64_t rows, std::int64_t columns, float* centre, float* sum,
                     float* squares) {
-  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column, auto read)
-                       TREADLE_LAMBDA {
+  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column,
+                       auto read) TREADLE_LAMBDA {
     const T* batch = static_cast<const T*>(x.data) + row * x.pitch;
     prefetch_batch(batch, x.pitch, column);
     RunningSums run{row == 0 ? read(batch + column) : Real::load(centre + column), 0.0F, 0.0F};
@@ -164,8 +177,8 @@ void column_moments(Rows x, std::int64_t rows, std::int64_t columns, float* cent
 template <class T>
 void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t columns,
                           const float* mean, float* sum, float* products) {
-  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column, auto read)
-                       TREADLE_LAMBDA {
+  const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column,
+                       auto read) TREADLE_LAMBDA {
     const T* x_batch = static_cast<const T*>(x.data) + row * x.pitch;
     const T* dy_batch = static_cast<const T*>(dy.data) + row * dy.pitch;
     prefetch_batch(x_batch, x.pitch, column);

@@ -36,10 +36,11 @@ NormTiling::NormTiling(const NormShape& problem, const NormView& view, DType typ
   tiles = divide_up(slab_channels, tile_channels) * divide_up(positions, tile_positions);
   wave = std::clamp<std::int64_t>(wave_bytes / slab_bytes, 1, slabs);
 
-  const std::int64_t few_positions = std::min(divide_up(least_positions, positions),
-                                              divide_up(samples, enough_tasks));
-  task_slabs = std::min(sample_slabs(), divide_up(task_size, slab_size * few_positions));
-  task_samples = std::max(few_positions, task_size / (slab_size * task_slabs));
+  const std::int64_t least_samples = divide_up(
+      std::clamp(samples * positions / enough_tasks, least_positions / 4, least_positions),
+      positions);
+  task_slabs = std::min(sample_slabs(), divide_up(task_size, slab_size * least_samples));
+  task_samples = std::max(least_samples, task_size / (slab_size * task_slabs));
 }
 
 Tile NormTiling::slab(std::int64_t index) const {

@@ -85,9 +85,9 @@ std::int64_t rows_to_join(std::int64_t channels, std::int64_t rows);
 class Columns {
  public:
   explicit Columns(std::int64_t count)
-      : pitch_((divide_up(count, granule) + 1) * granule), values_(4 * pitch_) {}
+      : pitch_((divide_up(count, granule) + 1) * granule), values_(4 * pitch_ + granule) {}
 
-  float* operator[](int array) { return values_.data() + array * pitch_; }
+  float* operator[](int array) { return align_to_line(values_.data()) + array * pitch_; }
   /// Repeats the first `period` entries of each array up to `count`.
   void repeat(std::int64_t period, std::int64_t count);
 

@@ -12,14 +12,15 @@
 
 #include <cstdint>
 
+#include "cpu/kernels.hpp"
 #include "math/dispatch.hpp"
 
 /// The instance of `function` for one of the targets that the build enables.
-#define TREADLE_FOR_TARGET(target, function)          \
-  [&]() -> decltype(&HWY_STATIC_DISPATCH(function)) { \
+#define TREADLE_FOR_TARGET(target, function)                    \
+  [&]() -> decltype(&HWY_STATIC_DISPATCH(function)) {           \
     if ((target) == HWY_AVX3) return HWY_CHOOSE_AVX3(function); \
     if ((target) == HWY_AVX2) return HWY_CHOOSE_AVX2(function); \
-    return &HWY_STATIC_DISPATCH(function);            \
+    return &HWY_STATIC_DISPATCH(function);                      \
   }()
 
 HWY_BEFORE_NAMESPACE();
@@ -109,23 +110,7 @@ TREADLE_MATH Ints ints(std::int32_t value) { return hn::Set(IntTag(), value); }
 TREADLE_MATH Ints bits_of(Real x) { return hn::BitCast(IntTag(), x.v); }
 TREADLE_MATH Real from_bits(Ints bits) { return hn::BitCast(FloatTag(), bits); }
 
-/// Adding this to a small float rounds it to a whole number, which is then in the low bits.
-inline constexpr float rounder = 0x1.8p23F;
-
-/// 2^n for whole n from -126 to 127; 0 at -127 and infinity at 128.
-TREADLE_MATH Real power_of_two(Real n) {
-  return from_bits(hn::ShiftLeft<23>(bits_of(n + (rounder + 127))));
-}
-
-TREADLE_MATH Real scale_by(Real x, Real n) {
-#if HWY_TARGET <= HWY_AVX3
-  return hn::Vec<FloatTag>{_mm512_scalef_ps(x.v.raw, n.v.raw)};
-#else
-  // In two steps, because 2^n itself may be no normal float.
-  const Real first = at_most(at_least(n, Real(-100.0F)), Real(100.0F));
-  return x * power_of_two(first) * power_of_two(n - first);
-#endif
-}
+TREADLE_MATH Real low_bits_as_exponent(Real x) { return from_bits(hn::ShiftLeft<23>(bits_of(x))); }
 
 TREADLE_MATH Real split(Real x, Real& exponent) {
   const Ints whole = hn::ShiftRight<23>(hn::Sub(bits_of(x), bits_of(Real(0.707106781F))));
@@ -135,25 +120,28 @@ TREADLE_MATH Real split(Real x, Real& exponent) {
 
 TREADLE_MATH Real quick_exp2(Real x) {
   x = at_most(at_least(x, Real(-127.0F)), Real(128.0F));
-  const Real shifted = x + (rounder + 127);
-  const Real r = x - (shifted - (rounder + 127));
-  Real p = 0.0013264739F;
-  for (const float c : {0.00967151672F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F}) {
-    p = fma(p, r, Real(c));
-  }
-  return p * from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
+  constexpr float rounder = 0x1.8p23F + 127;  // Leaves a float's exponent in the sum's low bits.
+  const Real shifted = x + rounder;
+  const Real r = x - (shifted - rounder);
+  const Real high = fma(fma(r, Real(0.0013264739F), Real(0.00967151672F)), r, Real(0.0555073358F));
+  const Real p = fma(fma(fma(high, r, Real(0.240222424F)), r, Real(0.693147004F)), r, Real(1.0F));
+  return p * low_bits_as_exponent(shifted);
 }
 
 TREADLE_MATH Real quick_reciprocal(Real x) { return Real(1.0F) / x; }
 
-/// Asks for the memory some way past `count` elements. Blocks alternate between loading and
-/// computing, and this keeps the memory busy meanwhile.
+template <class T>
+TREADLE_MATH void prefetch(const T* from, int count) {
+  HWY_UNROLL(8)
+  for (int i = 0; i < count * static_cast<int>(sizeof(T)); i += cache_line) {
+    __builtin_prefetch(reinterpret_cast<const char*>(from) + i);
+  }
+}
+
+/// Blocks alternate between loading and computing, and this keeps the memory busy meanwhile.
 template <class T>
 TREADLE_MATH void prefetch_ahead(const T* from, int count) {
-  constexpr int distance = 2048;
-  for (int i = 0; i < count * static_cast<int>(sizeof(T)); i += 64) {
-    __builtin_prefetch(reinterpret_cast<const char*>(from) + distance + i);
-  }
+  prefetch(from + prefetch_distance / sizeof(T), count);
 }
 
 #include "math/elementary-inl.hpp"

@@ -97,7 +97,9 @@ class Signal {
 
   void notify() {
     if (sleepers_ == 0) return;
-    { const std::lock_guard lock(mutex_); }  // Lets a thread that is about to sleep get there.
+    {
+      const std::lock_guard lock(mutex_);
+    }  // Lets a thread that is about to sleep get there.
     changed_.notify_all();
   }
 
@@ -209,7 +211,8 @@ class Threads::Crew {
       while (share.taken.load(std::memory_order_relaxed) < share.size) {
         const std::int64_t next = share.taken.fetch_add(1, std::memory_order_relaxed);
         if (next >= share.size) break;
-        job_.failure->run(*job_.task, share.begin + (job_.backwards ? share.size - 1 - next : next));
+        job_.failure->run(*job_.task,
+                          share.begin + (job_.backwards ? share.size - 1 - next : next));
       }
     }
   }

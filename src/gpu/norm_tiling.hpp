@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/norm_problem.hpp"
+#include "gpu/divisor.hpp"
 #include "gpu/kernels/gpu.hpp"
 
 namespace treadle::detail::gpu {
@@ -22,31 +23,37 @@ struct NormTiling {
   std::int64_t positions;
   int channels;
   int groups;
-  int group_channels;
-  int tile_channels;
+  Divisor<int> group_channels;
+  Divisor<int> tile_channels;
   int tile_positions;
-  int slabs;   ///< Tiles side by side along the channels.
-  int splits;  ///< Tiles along the positions.
+  Divisor<int> slabs;   ///< Tiles side by side along the channels.
+  Divisor<int> splits;  ///< Tiles along the positions.
   int task_samples;
-  int across;
+  Divisor<int> across;
   int down;
+  Divisor<int> step;  ///< Positions from one vector of a thread to its next.
   int threads;
   NormScheme scheme;
 
+  /// A sample's room for pieces in scratch, where that of a slab and a group has the number
+  /// slab + group, and is followed by the other splits'.
+  std::int64_t sample_pieces;
+  int group_pieces;        ///< About how many a group has, splits included.
+  float reciprocal_count;  ///< Of a group's elements.
+  /// How far a sum of squares may exceed its own variance part, within the contract's accuracy.
+  float most_cancellation;
+
   std::int64_t batches() const { return (samples + task_samples - 1) / task_samples; }
   std::int64_t work_groups() const { return batches() * slabs * splits; }
-  /// Piece number slab + group is that of the two; this many numbers are in use in a sample.
-  std::int64_t sample_pieces() const { return slabs + groups; }
   int max_tile_pieces() const { return (tile_channels + group_channels - 2) / group_channels + 1; }
 };
 
 /// What a kernel brings to the choice.
 struct NormKernelFacts {
   bool channels_last;
-  int lanes;           ///< Of a thread's vector.
-  int element_bytes;   ///< That the inputs have at one position.
-  int sums_bytes;      ///< Of one channel's sums in local memory.
-  bool keeps_channels; ///< It writes sums for each channel of each work-group to scratch.
+  int lanes;            ///< Of a thread's vector.
+  int element_bytes;    ///< That the inputs have at one position.
+  bool keeps_channels;  ///< It writes sums for each channel of each work-group to scratch.
 };
 
 /// Returns why the scheme doesn't suit the problem, or null.

@@ -6,7 +6,7 @@
 //   select, is_nan, abs, copysign, nearest, sqrt
 //   fma                  rounded once
 //   at_most, at_least    clamps that keep a NaN
-//   scale_by(x, n)       x * 2^n, for whole n from -160 to 160
+//   low_bits_as_exponent the float whose exponent field is the low bits of x
 //   split(x, exponent)   the m in [sqrt(1/2), sqrt(2)) with x = m * 2^exponent, for normal x > 0
 //   quick_exp2           within 2^-22, and 0 where the result is subnormal
 //   quick_reciprocal     within 2^-22
@@ -37,32 +37,51 @@ struct Precise {
   Real low;
 };
 
-/// exp(x) = 2^exponent * (1 + excess)
-struct Exponential {
-  Real exponent;
-  Real excess;
-};
+/// Adding this to a small float rounds it to a whole number, which is then in the sum's low bits.
+inline constexpr float rounder = 0x1.8p23F;
 
-/// For |x| up to 200.
-TREADLE_MATH Exponential reduce_exp(Real x, Real low) {
-  const Real n = nearest(x * log2_e);
+/// 2^n, for whole n from -126 to 127.
+TREADLE_MATH Real power_of_two(Real n) { return low_bits_as_exponent(n + (rounder + 127)); }
+
+/// x * 2^n, for whole n from -160 to 160: in two steps, because 2^n may be no normal float.
+TREADLE_MATH Real scale_by(Real x, Real n) {
+  const Real first = clamp(n, Real(-100.0F), Real(100.0F));
+  return x * power_of_two(first) * power_of_two(n - first);
+}
+
+/// exp(x + low) / 2^n - 1, where n is x / ln 2 as a whole number, and |x| is 200 at most.
+TREADLE_MATH Real exp_excess(Real x, Real n, Real low) {
   const Real r = fma(n, Real(-ln2_high), x) + fma(n, Real(-ln2_low), low);
   const Real p =
       polynomial(r, 0.00138825132F, 0.00836659782F, 0.0416672006F, 0.166665435F, 0.49999997F);
-  return {n, fma(r * r, p, r)};
+  return fma(r * r, p, r);
 }
 
-/// exp(x + low), where `low` is a small correction to x.
-TREADLE_MATH Real exp(Real x, Real low = 0.0F) {
-  const Exponential e = reduce_exp(clamp(x, Real(-104.0F), Real(89.0F)), low);
-  return scale_by(e.excess + 1.0F, e.exponent);
+/// A correction that the compiler drops, since adding it changes nothing.
+inline constexpr float no_correction = -0.0F;
+
+TREADLE_MATH Real exp(Real x) {
+  x = clamp(x, Real(-104.0F), Real(89.0F));
+  const Real n = nearest(x * log2_e);
+  return scale_by(exp_excess(x, n, no_correction) + 1.0F, n);
+}
+
+/// exp(x + low) for x <= 0, where `low` is a small correction to x.
+TREADLE_MATH Real exp_of_negative(Real x, Real low = no_correction) {
+  // 2^(n + 32) is a normal float even where the result is not.
+  constexpr float bias = rounder + 127 + 32;
+  x = at_least(x, Real(-104.0F));
+  const Real shifted = fma(x, Real(log2_e), Real(bias));
+  const Real power = low_bits_as_exponent(shifted);
+  return fma(exp_excess(x, shifted - bias, low), power, power) * 0x1p-32F;
 }
 
 /// exp(x) - 1, for x up to 88.
 TREADLE_MATH Real expm1(Real x) {
-  const Exponential e = reduce_exp(at_least(x, Real(-20.0F)), 0.0F);
-  const Real power = scale_by(1.0F, e.exponent);
-  return fma(e.excess, power, power - 1.0F);
+  x = at_least(x, Real(-20.0F));
+  const Real n = nearest(x * log2_e);
+  const Real power = power_of_two(n);
+  return fma(exp_excess(x, n, no_correction), power, power - 1.0F);
 }
 
 /// a * b as an argument of exp, which would magnify the product's rounding error.
@@ -124,10 +143,11 @@ TREADLE_MATH Real scaled_pow(float factor, Real x, float power, float power_low 
   const Precise ln = precise_log(magnitude);
   const Real y = ln.high * power;
   const Real y_low = fma(ln.high, Real(power), -y) + fma(ln.low, Real(power), ln.high * power_low);
-  const Exponential e = reduce_exp(clamp(y, Real(-limit), Real(limit)),
-                                   select(abs(y) < limit, y_low, Real(0.0F)));
-  Real result = scale_by(fma(e.excess, mantissa, mantissa),
-                         clamp(e.exponent + factor_exponent, Real(-160.0F), Real(160.0F)));
+  const Real held = clamp(y, Real(-limit), Real(limit));
+  const Real n = nearest(held * log2_e);
+  const Real excess = exp_excess(held, n, select(abs(y) < limit, y_low, Real(0.0F)));
+  Real result = scale_by(fma(excess, mantissa, mantissa),
+                         clamp(n + factor_exponent, Real(-160.0F), Real(160.0F)));
 
   const float at_zero = factor * (power > 0 ? 0.0F : infinity);
   const float at_infinity = factor * (power > 0 ? infinity : 0.0F);
@@ -137,6 +157,7 @@ TREADLE_MATH Real scaled_pow(float factor, Real x, float power, float power_low 
   const auto whole = (nearest(Real(power)) == power) & (Real(power_low) == 0.0F);
   const auto odd = whole & (nearest(Real(power * 0.5F)) != power * 0.5F);
   const auto undefined = is_nan(x) | ((x < 0.0F) & (x > -infinity) & !whole);
-  result = select(undefined, Real(not_a_number), select(odd, result * copysign(Real(1.0F), x), result));
+  result =
+      select(undefined, Real(not_a_number), select(odd, result * copysign(Real(1.0F), x), result));
   return select(Real(power) == 0.0F, Real(factor), result);
 }

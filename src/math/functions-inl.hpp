@@ -4,7 +4,7 @@
 // that go straight to a 16-bit type: it gives up the last bits of f32 and results under 2^-119.
 
 /// x * gate, where a gate of 0 wins over an infinite x.
-TREADLE_MATH Real gated(Real x, Real gate) { return select(gate == 0.0F, gate, x * gate); }
+TREADLE_MATH Real gated(Real x, Real gate) { return select(gate == 0.0F, Real(0.0F), x * gate); }
 
 /// The logistic function at a point, and its derivative there.
 struct Logistic {
@@ -13,13 +13,15 @@ struct Logistic {
 };
 
 TREADLE_MATH Real exp_of_minus_abs(Precise z) {
-  return exp(-abs(z.high), select(z.high < 0.0F, z.low, -z.low));
+  return exp_of_negative(-abs(z.high), select(z.high < 0.0F, z.low, -z.low));
 }
 
-TREADLE_MATH Logistic logistic(Precise z) {
-  const Real e = exp_of_minus_abs(z);
-  return {select(z.high < 0.0F, e, Real(1.0F)) / (e + 1.0F), e / fma(e, e + 2.0F, Real(1.0F))};
+/// At z, given e = exp(-|z|).
+TREADLE_MATH Logistic logistic(Real z, Real e) {
+  return {select(z < 0.0F, e, Real(1.0F)) / (e + 1.0F), e / fma(e, e + 2.0F, Real(1.0F))};
 }
+
+TREADLE_MATH Logistic logistic(Real z) { return logistic(z, exp_of_negative(copysign(z, -1.0F))); }
 
 /// At a * b.
 template <bool Quick>
@@ -28,7 +30,7 @@ TREADLE_MATH Logistic logistic_of_product(Real a, Real b) {
     const Real value = quick_reciprocal(quick_exp2(a * (b * -log2_e)) + 1.0F);
     return {value, fma(-value, value, value)};
   } else {
-    return logistic(exp_argument(a, b));
+    return logistic(a * b);
   }
 }
 
@@ -82,7 +84,7 @@ TREADLE_MATH T eltwise(T x, Scalar alpha, Scalar beta) {
   } else if constexpr (Alg == A::log) {
     return log(x);
   } else if constexpr (Alg == A::logistic) {
-    return logistic({x, 0.0F}).value;
+    return logistic(x).value;
   } else if constexpr (Alg == A::mish) {
     const T e = exp(at_most(x, T(20.0F)));
     const T n = e * (e + 2.0F);  // tanh(log(1 + e)) = n / (n + 2)
@@ -141,7 +143,7 @@ TREADLE_MATH Real derivative(Real x, float alpha, float beta) {
   } else if constexpr (Alg == A::log) {
     return one / x;
   } else if constexpr (Alg == A::logistic) {
-    return logistic({x, zero}).slope;
+    return logistic(x).slope;
   } else if constexpr (Alg == A::mish) {
     const Real t = clamp(x, Real(-104.0F), Real(20.0F));
     const Real e = exp(t);
@@ -156,7 +158,8 @@ TREADLE_MATH Real derivative(Real x, float alpha, float beta) {
   } else if constexpr (Alg == A::relu) {
     return unless_nan(x, select(x > zero, one, Real(alpha)));
   } else if constexpr (Alg == A::soft_relu) {
-    return logistic_of_product<false>(x, alpha).value;
+    const Precise z = exp_argument(x, alpha);
+    return logistic(z.high, exp_of_minus_abs(z)).value;
   } else if constexpr (Alg == A::sqrt) {
     return Real(0.5F) / sqrt(x);
   } else if constexpr (Alg == A::square) {
@@ -165,7 +168,7 @@ TREADLE_MATH Real derivative(Real x, float alpha, float beta) {
     const Logistic s = logistic_of_product<Quick>(x, alpha);
     return s.value + gated(x * alpha, s.slope);
   } else if constexpr (Alg == A::tanh) {
-    return logistic({x * 2.0F, zero}).slope * 4.0F;
+    return logistic(x * 2.0F).slope * 4.0F;
   } else {
     static_assert(Alg == A::round);
     return zero;
@@ -220,20 +223,4 @@ TREADLE_MATH T binary(T x, T y) {
     static_assert(Alg == A::ge);
     return select(x >= y, T(1), T(0));
   }
-}
-
-/// Sums of a run of values, taken about a centre that follows their mean. No offset in the data,
-/// and no outlier at its start, can then make the variance cancel.
-struct RunningSums {
-  Real centre;
-  Real sum;      ///< Of x - centre.
-  Real squares;  ///< Of (x - centre)^2.
-};
-
-/// Moves the centre to the mean of the `count` values so far.
-TREADLE_MATH void recentre(RunningSums& run, float count, float reciprocal_count) {
-  const Real centre = fma(run.sum, reciprocal_count, run.centre);
-  const Real shift = centre - run.centre;
-  const Real sum = fma(shift, -count, run.sum);
-  run = {centre, sum, fma(-shift, run.sum + sum, run.squares)};
 }

@@ -16,13 +16,23 @@ TREADLE_INLINE constexpr std::uint32_t hash(std::uint32_t x) {
   return x ^ (x >> 16);
 }
 
+/// What 2^32 neighbouring indices have in common.
+struct RandomKeys {
+  std::uint32_t inner;
+  std::uint32_t outer;
+};
+
+TREADLE_INLINE constexpr RandomKeys random_keys(std::uint64_t seed, std::uint64_t index) {
+  const std::uint32_t inner = hash(static_cast<std::uint32_t>(seed));
+  return {inner, hash(static_cast<std::uint32_t>(seed >> 32) + inner + hash_factor_1) +
+                     static_cast<std::uint32_t>(index >> 32) * hash_factor_2};
+}
+
 /// The bits that round element number `index` (in row-major order) stochastically. They depend on
 /// nothing else, so every engine and layout gives the same result.
 TREADLE_INLINE constexpr std::uint32_t random_bits(std::uint64_t seed, std::uint64_t index) {
-  const std::uint32_t key = hash(static_cast<std::uint32_t>(seed));
-  const std::uint32_t high = hash(static_cast<std::uint32_t>(seed >> 32) + key + hash_factor_1);
-  return hash(hash(static_cast<std::uint32_t>(index) ^ key) + high +
-              static_cast<std::uint32_t>(index >> 32) * hash_factor_2);
+  const RandomKeys keys = random_keys(seed, index);
+  return hash(hash(static_cast<std::uint32_t>(index) ^ keys.inner) + keys.outer);
 }
 
 }  // namespace treadle::detail

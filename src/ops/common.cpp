@@ -119,7 +119,9 @@ Argument input(const char* name, const TensorDesc& desc) {
   return {name, desc, desc.given() ? Use::input : Use::none, true};
 }
 
-Argument output(const char* name, const TensorDesc& desc) { return {name, desc, Use::output, true}; }
+Argument output(const char* name, const TensorDesc& desc) {
+  return {name, desc, Use::output, true};
+}
 
 Argument scale_argument(const char* name, const Quantization& q, const TensorDesc& quantized) {
   return masked(name, q.scale, quantized.dims(), DType::f32);
@@ -219,7 +221,8 @@ std::string post_ops_text(const PostOps& post_ops) {
       list += text("+sum:{}:{}", sum->scale, sum->zero_point);
       if (sum->dtype) list += text(":{}", name(*sum->dtype));
     } else {
-      list += text("+prelu:{}:{}:{}", mask_of(*operand), name(operand->dtype()), tag_text(*operand));
+      list +=
+          text("+prelu:{}:{}:{}", mask_of(*operand), name(operand->dtype()), tag_text(*operand));
     }
   }
   return list.empty() ? list : " --attr-post-ops=" + list.substr(1);

@@ -110,7 +110,8 @@ GroupNormProblem Traits<GroupNorm>::problem(const GroupNorm& op, const Arguments
   builder.post_ops(op.post_ops, post_ops, dst);
   builder.quantize(dst_scale);
   const int statistics = op.statistics == Statistics::supplied ? supplied_mean : mean;
-  return {shape_of(op), {slots_of(op, statistics), shift, dst}, arguments, std::move(builder.chain)};
+  return {
+      shape_of(op), {slots_of(op, statistics), shift, dst}, arguments, std::move(builder.chain)};
 }
 
 std::string Traits<GroupNorm>::line(const GroupNorm& op, Slots slots) {
@@ -150,7 +151,8 @@ Arguments Traits<GroupNormBackward>::arguments(const GroupNormBackward& op) {
 
 GroupNormBackwardProblem Traits<GroupNormBackward>::problem(const GroupNormBackward& op,
                                                             const Arguments& arguments) {
-  return {shape_of(op), {slots_of(op, mean), diff_dst, diff_src, diff_scale, diff_shift}, arguments};
+  return {
+      shape_of(op), {slots_of(op, mean), diff_dst, diff_src, diff_scale, diff_shift}, arguments};
 }
 
 std::string Traits<GroupNormBackward>::line(const GroupNormBackward& op, Slots slots) {

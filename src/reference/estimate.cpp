@@ -102,7 +102,8 @@ double slope_of(const Activation& function, double x, double ramp) {
     case EltwiseAlg::soft_relu: return logistic(alpha * x);
     case EltwiseAlg::sqrt: return 0.5 / std::sqrt(x);
     case EltwiseAlg::square: return 2 * x;
-    case EltwiseAlg::swish: return logistic(alpha * x) + gated(alpha * x, logistic_slope(alpha * x));
+    case EltwiseAlg::swish:
+      return logistic(alpha * x) + gated(alpha * x, logistic_slope(alpha * x));
     case EltwiseAlg::tanh: return 4 * logistic_slope(2 * x);
     default: return not_a_number;
   }

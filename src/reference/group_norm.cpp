@@ -87,7 +87,8 @@ Moments moments(const GroupNorm& op, const Job& job, std::int64_t sample, std::i
   Estimate variance = mean_of([&](double x) { return (x - mean.value) * (x - mean.value); });
   // A variance past f32's range is still exact as far as the output goes.
   if (std::isinf(variance.error)) {
-    variance.error = variance.value * sum_error(op.src.elements() / op.src.dims()[0] / op.groups, 1);
+    variance.error =
+        variance.value * sum_error(op.src.elements() / op.src.dims()[0] / op.groups, 1);
   }
   variance.error += mean.error * mean.error;
   return {mean, variance};

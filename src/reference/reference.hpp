@@ -50,7 +50,8 @@ void compute(const Binary& op, const Job& job);
 void compute(const Reorder& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
-void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type, void* to);
+void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,
+           void* to);
 
 /// Visits the positions of a blocked tensor's padding.
 void for_each_padding(const TensorDesc& desc, const std::function<void(const Dims&)>& visit);

@@ -79,9 +79,7 @@ template <class T>
 using FormatOf = typename FormatTrait<T>::type;
 
 template <class T>
-concept Floating = requires {
-  typename FormatTrait<T>::type;
-};
+concept Floating = requires { typename FormatTrait<T>::type; };
 template <class T>
 concept Small = Floating<T> && !std::is_floating_point_v<T>;
 template <class T>

@@ -37,9 +37,7 @@ using InstructionFor =
                                                       std::int32_t, From>>::type>;
 
 template <class To, class From, Rounding R, Overflow O>
-concept HasInstruction = requires(From x) {
-  InstructionFor<To, From>::template run<R, O>(x);
-};
+concept HasInstruction = requires(From x) { InstructionFor<To, From>::template run<R, O>(x); };
 
 #if defined(__CUDACC__) && defined(__CUDA_ARCH__)
 
@@ -60,23 +58,24 @@ __device__ To finish_cvt(Register result, [[maybe_unused]] From x) {
 }
 
 // `types` is the instruction's text after the rounding mode, and asm takes only literals.
-#define TREADLE_CVT(To, From, Register, types, out, in)                    \
-  template <>                                                              \
-  struct Instruction<To, From> {                                           \
-    template <Rounding R, Overflow O>                                      \
-    requires(R != Rounding::stochastic) static __device__ To run(From x) { \
-      Register result;                                                     \
-      if constexpr (R == Rounding::nearest_even) {                         \
-        asm("cvt.rn" types " %0, %1;" : out(result) : in(x));              \
-      } else if constexpr (R == Rounding::toward_zero) {                   \
-        asm("cvt.rz" types " %0, %1;" : out(result) : in(x));              \
-      } else if constexpr (R == Rounding::up) {                            \
-        asm("cvt.rp" types " %0, %1;" : out(result) : in(x));              \
-      } else {                                                             \
-        asm("cvt.rm" types " %0, %1;" : out(result) : in(x));              \
-      }                                                                    \
-      return finish_cvt<To, O>(result, x);                                 \
-    }                                                                      \
+#define TREADLE_CVT(To, From, Register, types, out, in)       \
+  template <>                                                 \
+  struct Instruction<To, From> {                              \
+    template <Rounding R, Overflow O>                         \
+      requires(R != Rounding::stochastic)                     \
+    static __device__ To run(From x) {                        \
+      Register result;                                        \
+      if constexpr (R == Rounding::nearest_even) {            \
+        asm("cvt.rn" types " %0, %1;" : out(result) : in(x)); \
+      } else if constexpr (R == Rounding::toward_zero) {      \
+        asm("cvt.rz" types " %0, %1;" : out(result) : in(x)); \
+      } else if constexpr (R == Rounding::up) {               \
+        asm("cvt.rp" types " %0, %1;" : out(result) : in(x)); \
+      } else {                                                \
+        asm("cvt.rm" types " %0, %1;" : out(result) : in(x)); \
+      }                                                       \
+      return finish_cvt<To, O>(result, x);                    \
+    }                                                         \
   };
 
 #define TREADLE_CVT_TO_INTEGERS(From, type, in)                           \
@@ -112,8 +111,8 @@ TREADLE_CVT(SmallFloat<BF16>, double, std::uint16_t, ".bf16.f64", "=h", "d")
 template <>
 struct Instruction<SmallFloat<BF16>, float> {
   template <Rounding R, Overflow O, class To = SmallFloat<BF16>>
-  requires(R == Rounding::nearest_even || R == Rounding::toward_zero) static __device__ To
-      run(float x) {
+    requires(R == Rounding::nearest_even || R == Rounding::toward_zero)
+  static __device__ To run(float x) {
     std::uint16_t result;
     if constexpr (R == Rounding::nearest_even) {
       asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
@@ -140,13 +139,13 @@ struct Instruction<double, float> {
 };
 
 template <class F>
-inline constexpr bool has_fp8_instruction = __CUDA_ARCH__ >= 890 &&
-                                            (std::is_same_v<F, E4M3> || std::is_same_v<F, E5M2>);
+inline constexpr bool has_fp8_instruction =
+    __CUDA_ARCH__ >= 890 && (std::is_same_v<F, E4M3> || std::is_same_v<F, E5M2>);
 
 /// Widening goes through half, of which an e5m2 is the upper byte.
 template <class F>
-requires(std::is_same_v<F, F16> || std::is_same_v<F, E5M2> ||
-         has_fp8_instruction<F>) struct Instruction<float, SmallFloat<F>> {
+  requires(std::is_same_v<F, F16> || std::is_same_v<F, E5M2> || has_fp8_instruction<F>)
+struct Instruction<float, SmallFloat<F>> {
   template <Rounding, Overflow O>
   static __device__ float run(SmallFloat<F> x) {
     std::uint16_t bits = x.bits();
@@ -164,10 +163,11 @@ requires(std::is_same_v<F, F16> || std::is_same_v<F, E5M2> ||
 };
 
 template <class F>
-requires has_fp8_instruction<F>
+  requires has_fp8_instruction<F>
 struct Instruction<SmallFloat<F>, float> {
   template <Rounding R, Overflow O>
-  requires(R == Rounding::nearest_even) static __device__ SmallFloat<F> run(float x) {
+    requires(R == Rounding::nearest_even)
+  static __device__ SmallFloat<F> run(float x) {
     std::uint16_t pair;
     if constexpr (std::is_same_v<F, E4M3>) {
       asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
@@ -186,9 +186,11 @@ struct Instruction<SmallFloat<F>, float> {
 
 /// A SYCL device's rint always rounds to nearest even, and flushing a subnormal doesn't change it.
 template <Integer To>
-requires(sizeof(To) <= 4) struct Instruction<To, float> {
+  requires(sizeof(To) <= 4)
+struct Instruction<To, float> {
   template <Rounding R, Overflow>
-  requires(R == Rounding::nearest_even) static To run(float x) {
+    requires(R == Rounding::nearest_even)
+  static To run(float x) {
     constexpr auto lowest = static_cast<float>(integer_min<To>);
     constexpr auto past_max = static_cast<float>(std::uint64_t{integer_max<To>} + 1);
     const float whole = __builtin_rintf(is_nan(x) ? 0.0f : larger(x, lowest));

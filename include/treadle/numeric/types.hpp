@@ -64,14 +64,14 @@ concept SixteenBit = Small<T> && sizeof(T) == 2;
 // expressions ambiguous. Float has over twice the precision of either type, so rounding its result
 // again gives the correctly rounded one.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator.
-#define TREADLE_ARITHMETIC(op)                                     \
-  template <numeric::SixteenBit T>                                 \
-  TREADLE_HOST_DEVICE constexpr T operator op(T a, T b) {          \
-    return static_cast<float>(a) op static_cast<float>(b);         \
-  }                                                                \
-  template <numeric::SixteenBit T, numeric::Number Other>          \
-  TREADLE_HOST_DEVICE constexpr T& operator op##=(T& a, Other b) { \
-    return a = static_cast<float>(a) op b;                         \
+#define TREADLE_ARITHMETIC(op)                                        \
+  template <numeric::SixteenBit T>                                    \
+  TREADLE_HOST_DEVICE constexpr T operator op(T a, T b) {             \
+    return static_cast<float>(a) op static_cast<float>(b);            \
+  }                                                                   \
+  template <numeric::SixteenBit T, numeric::Number Other>             \
+  TREADLE_HOST_DEVICE constexpr T& operator op## = (T & a, Other b) { \
+    return a = static_cast<float>(a) op b;                            \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 TREADLE_ARITHMETIC(+)

@@ -15,9 +15,25 @@ namespace treadle::detail::gpu {
 
 struct Item {
   TREADLE_DEVICE std::uint32_t group() const { return blockIdx.x; }
+  TREADLE_DEVICE int groups() const { return static_cast<int>(gridDim.x); }
   TREADLE_DEVICE int thread() const { return static_cast<int>(threadIdx.x); }
   TREADLE_DEVICE int threads() const { return static_cast<int>(blockDim.x); }
   TREADLE_DEVICE void barrier() const { __syncthreads(); }
+  /// A barrier that tells whether any thread's `condition` holds.
+  TREADLE_DEVICE bool any(bool condition) const { return __syncthreads_or(condition) != 0; }
+
+  // A launch may overlap the end of the one before, which can also let it start early. A kernel
+  // that says `waits_itself` waits before it needs that one's results; any other, at its start.
+  TREADLE_DEVICE void wait_for_previous_launch() const {
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+  }
+  TREADLE_DEVICE void allow_next_launch() const {
+#if __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  }
 
   TREADLE_DEVICE int lanes() const { return 32; }
   /// A numbering of the work-group in which each sub-group is a run of `lanes()` threads.
@@ -43,8 +59,21 @@ struct Item {
   }
 };
 
+TREADLE_DEVICE std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) {
+  return __umulhi(a, b);
+}
 TREADLE_DEVICE std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
   return __umul64hi(a, b);
+}
+
+// Accesses of 16 bytes that the cache should forget first.
+template <class Vector>
+TREADLE_DEVICE Vector load_streaming(const Vector* from) {
+  return __builtin_bit_cast(Vector, __ldcs(reinterpret_cast<const uint4*>(from)));
+}
+template <class Vector>
+TREADLE_DEVICE void store_streaming(Vector* to, const Vector& value) {
+  __stcs(reinterpret_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
 }
 
 TREADLE_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
@@ -75,13 +104,13 @@ TREADLE_DEVICE float quick_reciprocal(float x) {
 }
 
 template <class Kernel>
+concept WaitsItself = Kernel::waits_itself;
+
+template <class Kernel>
 __global__ void __launch_bounds__(Kernel::max_threads, Kernel::min_resident)
     entry(const __grid_constant__ Kernel kernel) {
   extern __shared__ __align__(16) std::byte local[];
-#if __CUDA_ARCH__ >= 900
-  // The launch overlaps the end of the kernel before; its results are ready after this.
-  cudaGridDependencySynchronize();
-#endif
+  if constexpr (!WaitsItself<Kernel>) Item{}.wait_for_previous_launch();
   kernel(Item{}, local);
 }
 

@@ -14,7 +14,8 @@ struct Flush {
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     const uint4* word = memory + std::size_t{item.group()} * max_threads + item.thread();
-    asm volatile("{ .reg .b32 a, b, c, d; ld.volatile.global.v4.b32 {a, b, c, d}, [%0]; }" ::"l"(word));
+    asm volatile(
+        "{ .reg .b32 a, b, c, d; ld.volatile.global.v4.b32 {a, b, c, d}, [%0]; }" ::"l"(word));
     if (item.group() > 0) return;
     for (const long long start = clock64(); clock64() - start < delay_cycles;) __nanosleep(1000);
   }
@@ -29,7 +30,8 @@ void flush_and_delay(Queue& queue, const void* memory, std::size_t bytes) {
 
 int compiled_architecture() {
   cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, entry<Flush>) == cudaSuccess ? attributes.ptxVersion : 0;
+  return cudaFuncGetAttributes(&attributes, entry<Flush>) == cudaSuccess ? attributes.ptxVersion
+                                                                         : 0;
 }
 
 }  // namespace treadle::detail::gpu

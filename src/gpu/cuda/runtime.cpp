@@ -14,8 +14,9 @@ namespace treadle::detail::gpu {
 namespace {
 
 constexpr Entry<MapProblem> map_list[] = {
-    {"convert", plan_convert},     {"transpose", plan_transpose}, {"sum", plan_sum},
-    {"pointwise", plan_pointwise}, {"map", plan_map},             {"composed", composed::plan_map},
+    {"convert", plan_convert}, {"transpose", plan_transpose},
+    {"sum", plan_sum},         {"pointwise", plan_pointwise},
+    {"map", plan_map},         {"composed", composed::plan_map},
 };
 constexpr Entry<GroupNormProblem> group_norm_list[] = {
     {"resident", plan_group_norm_by<NormScheme::resident>},
@@ -93,7 +94,6 @@ class CudaDevice final : public GpuDevice {
     return memory;
   }
 
-  // cudaFree waits for the work that may still use the memory.
   void release(void* memory) const noexcept override {
     const OnDevice current(index);
     const OutsideCapture relaxed;
@@ -125,6 +125,10 @@ class CudaQueue final : public Queue {
   }
 
   ~CudaQueue() override {
+    const OnDevice current(device_.index);
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusActive;
+    if (!scratch.empty()) cudaStreamIsCapturing(stream_, &capture);
+    if (capture == cudaStreamCaptureStatusNone) cudaStreamSynchronize(stream_);  // For the scratch.
     if (owned_) cudaStreamDestroy(stream_);
     if (flush_memory_ != nullptr) device_.release(flush_memory_);
   }

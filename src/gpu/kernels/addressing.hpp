@@ -2,32 +2,19 @@
 
 // From a flat index to a tensor's elements, for any strides.
 
-#include <bit>
+#include <algorithm>
 
 #include "core/program.hpp"
 #include "gpu/kernels/vector.hpp"
 
 namespace treadle::detail::gpu {
 
-/// An axis, ready to be divided by: a GPU divides 64-bit numbers slowly.
 struct FastAxis {
   FastAxis() = default;
-  FastAxis(Axis axis)
-      : size(axis.size),
-        stride(axis.stride),
-        shift(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(axis.size - 1)))) {
-    __extension__ using Wide = unsigned __int128;
-    magic = static_cast<std::uint64_t>((((Wide{1} << shift) - size) << 64) / size) + 1;
-  }
+  FastAxis(Axis axis) : size(axis.size), stride(axis.stride) {}
 
-  TREADLE_DEVICE std::int64_t divide(std::int64_t index) const {
-    return static_cast<std::int64_t>((multiply_high(index, magic) + index) >> shift);
-  }
-
-  std::int64_t size;
+  Divisor<std::int64_t> size;
   std::int64_t stride;
-  std::uint64_t magic;
-  int shift;
 };
 
 /// A tensor's axes, innermost first.
@@ -59,7 +46,7 @@ TREADLE_DEVICE Location locate(AxesView view, std::int64_t index) {
 #pragma unroll 1
   for (int i = 0; i + 1 < view.rank; ++i) {
     const FastAxis& axis = view.axes[i];
-    const std::int64_t outer = axis.divide(index);
+    const std::int64_t outer = divide(index, axis.size);
     const std::int64_t position = index - outer * axis.size;
     if (i == 0) location.run = axis.size - position;
     location.offset += position * axis.stride;
@@ -82,9 +69,8 @@ TREADLE_DEVICE Lanes<std::int64_t, N> offsets_of(AxesView view, Window<N> window
         turn < window.end ? locate(view, window.start + turn).offset - turn * stride : 0;
     unrolled<N>([&](int i) { offsets[i] = (i < turn ? before : after) + i * stride; });
   } else {
-    unrolled<N>([&](int i) {
-      offsets[i] = window.has(i) ? locate(view, window.start + i).offset : 0;
-    });
+    unrolled<N>(
+        [&](int i) { offsets[i] = window.has(i) ? locate(view, window.start + i).offset : 0; });
   }
   return offsets;
 }

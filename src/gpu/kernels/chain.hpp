@@ -23,7 +23,8 @@ TREADLE_DEVICE void apply_eltwise(const Formula& f, Lanes<Number, N>& x) {
 
 /// x = dy * f'(x)
 template <bool Quick, int N>
-TREADLE_DEVICE void apply_gradient(const Formula& f, Lanes<float, N>& x, const Lanes<float, N>& dy) {
+TREADLE_DEVICE void apply_gradient(const Formula& f, Lanes<float, N>& x,
+                                   const Lanes<float, N>& dy) {
   with_alg(f.eltwise, [&](auto alg) {
     constexpr EltwiseAlg Alg = decltype(alg)::value;
     if (f.action == Action::gradient) {
@@ -129,12 +130,13 @@ struct BoundChain {
   /// All but the table.
   static BoundChain of(const Program& program, const Call& call) {
     const Access& counter = program.counter;
-    return {.table = {},
-            .dst = {{}, program.dst, call.locate(program.dst)},
-            .step_count = static_cast<int>(program.steps.size()),
-            .conversion = program.conversion,
-            .counter = {{}, counter, counter.slot >= 0 ? call.get<std::byte>(counter.slot) : nullptr},
-            .counter_offset = counter.offset};
+    return {
+        .table = {},
+        .dst = {{}, program.dst, call.locate(program.dst)},
+        .step_count = static_cast<int>(program.steps.size()),
+        .conversion = program.conversion,
+        .counter = {{}, counter, counter.slot >= 0 ? call.get<std::byte>(counter.slot) : nullptr},
+        .counter_offset = counter.offset};
   }
 
   TREADLE_DEVICE AxesView axes_of(const BoundStep& step) const {

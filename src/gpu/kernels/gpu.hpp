@@ -2,9 +2,10 @@
 
 // What the portable kernels' planning knows of a GPU engine.
 //
-// A kernel is a trivially copyable function object: `void operator()(Item, std::byte* local) const`,
-// with `max_threads`, the largest work-group, and `min_resident`, how many of those must fit on a
-// multiprocessor. Each engine's "platform.hpp" defines Item, the math functions and `launch`.
+// A kernel is a trivially copyable function object: `void operator()(Item, std::byte* local)
+// const`, with `max_threads`, the largest work-group, and `min_resident`, how many of those must
+// fit on a multiprocessor. Each engine's "platform.hpp" defines Item, the math functions and
+// `launch`.
 
 #include <cstddef>
 #include <cstdint>

@@ -6,25 +6,33 @@
 namespace treadle::detail::gpu {
 
 /// Source and destination of one floating-point type, with a common activation.
-template <class T>
+template <class T, bool Whole>
 struct TypedAccess {
   static constexpr int lanes = vector_bytes / sizeof(T);
-  static constexpr int batch = 4;
+  static constexpr int batch = Whole ? 4 : 2;
+  static constexpr bool whole = Whole;
   using Loaded = Raw<sizeof(T), lanes>;
 
   NormTensor dst;
   CommonActivation activation;
 
-  static TREADLE_DEVICE Loaded read(const std::byte* from, Window<lanes> window) {
-    return load<sizeof(T)>(from, window);
+  static TREADLE_DEVICE float element(const std::byte* at) {
+    return *reinterpret_cast<const T*>(at);
+  }
+  template <class Walk>
+  static TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
+                                    Reuse reuse) {
+    return walk.template read<sizeof(T)>(from, i, reuse);
   }
   static TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& raw) { return widen<T>(raw); }
 
+  /// Returns the function that finishes and stores the thread's vector number i.
   template <class Walk>
-  TREADLE_DEVICE void write(const Walk& walk, int i, Window<lanes> window,
-                            Lanes<float, lanes> y) const {
-    activation.apply<sizeof(T) == 2>(y);
-    store(walk.address(dst, i), window, narrow<T>(y));
+  TREADLE_DEVICE auto writer(const Walk& walk) const {
+    return [this, &walk, to = walk.track(dst)](int i, Lanes<float, lanes> y) {
+      activation.apply<sizeof(T) == 2>(y);
+      walk.write(to, i, narrow<T>(y));
+    };
   }
 };
 
@@ -32,22 +40,49 @@ struct TypedAccess {
 struct ChainAccess {
   static constexpr int lanes = 4;
   static constexpr int batch = 1;
+  static constexpr bool whole = false;
   using Loaded = Lanes<float, lanes>;
 
   BoundChain<InlineTable, false> chain;
   DType src_type;
 
-  TREADLE_DEVICE Loaded read(const std::byte* from, Window<lanes> window) const {
+  TREADLE_DEVICE float element(const std::byte* at) const {
+    return with_common_type(src_type, [&](auto t) {
+      return static_cast<float>(*reinterpret_cast<const typename decltype(t)::type*>(at));
+    });
+  }
+  template <class Walk>
+  TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
+                             Reuse reuse) const {
     return with_size(src_type, [&](auto size) {
-      return widen(load<decltype(size)::value>(from, window), src_type);
+      return widen(walk.template read<decltype(size)::value>(from, i, reuse), src_type);
     });
   }
   static TREADLE_DEVICE Loaded values(const Loaded& x) { return x; }
 
   template <class Walk>
-  TREADLE_DEVICE void write(const Walk&, int, Window<lanes> window, Loaded y) const {
-    chain.run(y, window);
+  TREADLE_DEVICE auto writer(const Walk& walk) const {
+    return [this, &walk](int i, Loaded y) { chain.run(y, walk.window(i)); };
   }
+};
+
+/// Values whose squares overflow are multiplied by this first.
+inline constexpr float shrink = 0x1p-86F;
+
+/// The statistics of a piece. Its mean is centre + offset, to more bits than a float has.
+struct alignas(16) Moments {
+  float count;
+  float centre;
+  float offset;
+  /// The sum of squared deviations; if negative, minus that of the shrunk deviations.
+  float squares;
+};
+
+/// y = (x - centre) * factor + offset
+struct alignas(16) Affine {
+  float centre;
+  float factor;
+  float offset;
 };
 
 struct GroupNormArguments {
@@ -68,145 +103,193 @@ template <bool Last, class Access>
 struct GroupNormKernel : GroupNormArguments {
   static constexpr int max_threads = max_norm_threads;
   static constexpr int min_resident = 2;
+  static constexpr bool waits_itself = true;
   static constexpr int lanes = Access::lanes;
   static constexpr int batch = Access::batch;
-  using Walk = NormWalk<Last, lanes>;
+  using Walk = NormWalk<Last, lanes, Access::whole>;
+  using Track = typename Walk::Track;
   static constexpr int width = Walk::width;
   using Batch = Lanes<typename Access::Loaded, batch>;
 
   Access access;
 
-  TREADLE_DEVICE void operator()(Item item, std::byte* memory) const {
-    // The apply phase starts where the sum phase ended, with what is still in the cache.
-    const auto last_group = static_cast<std::uint32_t>(t.samples * t.slabs * t.splits - 1);
-    const NormTile tile(t, phase == Phase::apply ? last_group - item.group() : item.group());
-    const Walk walk(item, t, tile, tile.batch, src);
-    const NormLocal<Moments> local(memory, t, tile, Last, lanes);
-    const PieceExchange<Moments> exchange{
-        t, tile, phase, local.pieces, partial_sums + walk.sample * (t.slabs + t.groups) * t.splits};
+  /// Local memory has each piece's `Moments`, then its `Affine`, then the threads' sums, whose
+  /// place the channels' scales and shifts take later.
+  static std::size_t local_bytes(const NormTiling& t) {
+    return t.max_tile_pieces() * (sizeof(Moments) + sizeof(Affine)) + ThreadSums<Last>::bytes(t);
+  }
 
-    if (phase != Phase::apply) {
-      local.post(walk, sum(walk));
-      item.barrier();
-      const auto start = [&](int piece) { return tile.piece_start(t, piece) * local.copies; };
-      reduce_segments(
-          item, tile.pieces, at_most(t.group_channels, tile.channels) * local.copies,
-          [&](int piece) { return start(piece + 1) - start(piece); },
-          [&](int piece, int i) { return local.entry(start(piece) + i); },
-          [&](int piece, Moments sums) { exchange.put(piece, sums); });
-      if (phase == Phase::sum) return;
-    }
+  TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
+    if (phase != Phase::apply || supplied_statistics) item.wait_for_previous_launch();
+    if (phase == Phase::sum) item.allow_next_launch();
+    // The apply phase starts where the sum phase ended, with what is still in the cache.
+    const int number = static_cast<int>(item.group());
+    const NormTile tile(t, phase == Phase::apply ? item.groups() - 1 - number : number);
+    const Walk walk(item, t, tile, tile.batch, src);
+    const Track from = walk.track(src);
+    auto* pieces = reinterpret_cast<Moments*>(local);
+    auto* groups = reinterpret_cast<Affine*>(pieces + tile.pieces);
+    const ThreadSums<Last> thread_sums(groups + tile.pieces, t, lanes);
+    const PieceExchange<Moments> exchange{t, tile, phase, pieces,
+                                          partial_sums + walk.sample * t.sample_pieces};
+    if (phase != Phase::apply) sum_pieces(item, walk, from, thread_sums, groups, exchange);
+    if (phase == Phase::sum) return;
 
     // These loads are in flight while the statistics are finished.
     int next = walk.count - batch;
-    Batch loaded = read(walk, next);
-    Lanes<float, width> factor = walk.parameter(scale, parameter_type, 1);
-    Lanes<float, width> offset = walk.parameter(shift, parameter_type, 0);
-    find_statistics(item, tile, exchange, local.groups);
-    Lanes<float, width> centre;
-    walk.for_each_channel(t, tile, [&](int lane, int piece) {
-      const Moments group = local.groups[piece];
-      centre[lane] = group.centre;
-      factor[lane] *= group.squares;
-      offset[lane] = group.offset == 0 ? offset[lane] : fma(-group.offset, factor[lane], offset[lane]);
+    Batch loaded = read(walk, from, next, Reuse::never);
+    SumPair* parameters = thread_sums.entries;
+    for (int own = item.thread(); own < tile.channels; own += item.threads()) {
+      parameters[own] = {parameter(scale, parameter_type, tile.channel + own, 1),
+                         parameter(shift, parameter_type, tile.channel + own, 0)};
+    }
+    find_statistics(item, tile, exchange, groups);
+    Lanes<Affine, width> k;
+    unrolled<width>([&](int lane) {
+      const SumPair given = parameters[walk.channel_in(lane)];
+      const Affine group = groups[tile.piece_of(t, walk.channel_in(lane))];
+      k[lane] = {group.centre, group.factor * given[0], fma(group.offset, given[0], given[1])};
     });
 
+    const auto write = access.writer(walk);
     while (next > -batch) {
       unrolled<batch>([&](int j) {
-        const Window<lanes> window = walk.window(t, next + j);
-        if (window.empty()) return;
+        if (!walk.has(next + j)) return;
         Lanes<float, lanes> y = access.values(loaded[j]);
         unrolled<lanes>([&](int i) {
-          y[i] = fma(y[i] - centre[i % width], factor[i % width], offset[i % width]);
+          y[i] = fma(y[i] - k[i % width].centre, k[i % width].factor, k[i % width].offset);
         });
-        access.write(walk, next + j, window, y);
+        write(next + j, y);
       });
       next -= batch;
-      if (next > -batch) loaded = read(walk, next);
+      loaded = read(walk, from, next, Reuse::never);
     }
   }
 
-  TREADLE_DEVICE Batch read(const Walk& walk, int first) const {
-    Batch loaded;
+  TREADLE_DEVICE Batch read(const Walk& walk, const Track& from, int first, Reuse reuse) const {
+    Batch loaded{};
     unrolled<batch>([&](int j) {
-      loaded[j] = access.read(walk.address(src, first + j), walk.window(t, first + j));
+      if (walk.has(first + j)) loaded[j] = access.read(walk, from, first + j, reuse);
     });
     return loaded;
   }
 
-  TREADLE_DEVICE Lanes<Moments, width> sum(const Walk& walk) const {
-    Lanes<Moments, width> moments;
-    // Once as they are, and if their squares overflow, once more shrunk.
+  /// Sums each piece about one of its elements. If that proves too far from the mean, so that the
+  /// variance cancels, it sums again about the mean; and both once more, shrunk, if squares
+  /// overflow. Meanwhile `guesses` has each piece's centre, and a factor of 0 once it is done.
+  TREADLE_DEVICE void sum_pieces(Item item, const Walk& walk, const Track& from,
+                                 const ThreadSums<Last>& thread_sums, Affine* guesses,
+                                 const PieceExchange<Moments>& exchange) const {
+    const NormTile& tile = walk.tile;
 #pragma unroll 1
-    for (float factor = 1;; factor = Moments::shrink) {
-      float count = 0;
-      Lanes<RunningSums, width> runs = sum(walk, factor, count);
-      const float restore = factor == 1 ? 1 : 1 / Moments::shrink;
-      const float reciprocal = count > 0 ? 1 / count : 0;
-      bool finite = true;
-      unrolled<width>([&](int lane) {
-        const RunningSums run = runs[lane];
-        const float offset = run.sum * reciprocal;
-        const float squares = at_least(fma(-offset, run.sum, run.squares), 0.0F);
-        finite &= squares < infinity;
-        moments[lane] = {count, run.centre * restore, offset * restore,
-                         factor == 1 ? squares : -squares};
-      });
-      if (finite || factor != 1) return moments;
+    for (int attempt = 0;; ++attempt) {
+      const Batch first = read(walk, from, 0, Reuse::soon);
+      if (attempt == 0) {
+        // From the middle, since the edge of an image is often unlike the rest.
+        const std::int64_t position = at_most(tile.position + tile.positions / 2, t.positions - 1);
+        for (int piece = item.thread(); piece < tile.pieces; piece += item.threads()) {
+          const int channel = tile.channel + tile.piece_start(t, piece);
+          guesses[piece] = {access.element(Walk::address(src, walk.sample, channel, position)), 1,
+                            0};
+        }
+        item.barrier();
+      }
+      const float unit = attempt < 2 ? 1 : shrink;
+      thread_sums.post(walk, sum_own(walk, from, first, guesses, unit));
+      item.barrier();
+
+      bool again = false;
+      const auto reduce = [&](const Team& team, int piece, bool exists) {
+        const int start = tile.piece_start(t, piece);
+        const int channels = tile.piece_start(t, piece + 1) - start;
+        const SumPair sums = team.sum(channels * thread_sums.copies, [&](int i) {
+          return thread_sums[start * thread_sums.copies + i];
+        });
+        if (!exists || team.member > 0 || guesses[piece].factor == 0) return;
+        const float count = static_cast<float>(channels) * static_cast<float>(tile.positions);
+        const float offset = sums[0] * quick_reciprocal(at_least(count, 1.0F));
+        const float squares = at_least(fma(-offset, sums[0], sums[1]), 0.0F);
+        const Moments moments{count, guesses[piece].centre, attempt < 2 ? offset : offset / shrink,
+                              attempt < 2 ? squares : -squares};
+        const bool cancels = attempt % 2 == 0 && sums[1] > t.most_cancellation * squares;
+        if ((cancels || sums[1] == infinity) && attempt < 3) {
+          again = true;
+          if (abs(moments.offset) < infinity) guesses[piece].centre += moments.offset;
+        } else {
+          guesses[piece].factor = 0;
+          exchange.put(piece, moments);
+        }
+      };
+      for_each_segment(item, tile.pieces,
+                       at_most<int>(t.group_channels, tile.channels) * thread_sums.copies, reduce);
+      if (!item.any(again)) return;
     }
   }
 
-  TREADLE_DEVICE Lanes<RunningSums, width> sum(const Walk& walk, float factor, float& count) const {
-    Lanes<RunningSums, width> runs{};
+  /// The thread's sums of d and d^2, where d = (x - centre) * unit.
+  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Walk& walk, const Track& from, Batch loaded,
+                                               const Affine* guesses, float unit) const {
+    Lanes<float, width> minus_centre;
+    unrolled<width>([&](int lane) {
+      minus_centre[lane] = guesses[walk.tile.piece_of(t, walk.channel_in(lane))].centre * -unit;
+    });
+    Lanes<SumPair, width> sums{};
 #pragma unroll 1
     for (int first = 0; first < walk.count; first += batch) {
-      const Batch loaded = read(walk, first);
       unrolled<batch>([&](int j) {
-        const Window<lanes> window = walk.window(t, first + j);
-        if (window.empty()) return;
+        if (!walk.has(first + j)) return;
         const Lanes<float, lanes> x = access.values(loaded[j]);
-        if (j == 0 && first == 0) {
-          unrolled<lanes>([&](int i) {
-            if (Last || i == window.first) runs[i % width].centre = x[i] * factor;
-          });
-        }
-        Lanes<float, lanes> d;
-        unrolled<lanes>([&](int i) { d[i] = fma(x[i], factor, -runs[i % width].centre); });
-        if (!Last && !window.whole()) unrolled<lanes>([&](int i) { d[i] = window.has(i) ? d[i] : 0; });
         unrolled<lanes>([&](int i) {
-          runs[i % width].sum += d[i];
-          runs[i % width].squares = fma(d[i], d[i], runs[i % width].squares);
+          const bool counts = Last || walk.window(first + j).has(i);
+          const float d = counts ? fma(x[i], unit, minus_centre[i % width]) : 0;
+          SumPair& own = sums[i % width];
+          own = {own[0] + d, fma(d, d, own[1])};
         });
-        count += static_cast<float>(Last ? 1 : window.end - window.first);
       });
-      // Each time the count has doubled.
-      if (const int done = first + batch; (done & (done - 1)) == 0 && done < walk.count) {
-        const float reciprocal = quick_reciprocal(count);
-        unrolled<width>([&](int lane) { recentre(runs[lane], count, reciprocal); });
-      }
+      loaded = read(walk, from, first + batch, Reuse::soon);
     }
-    return runs;
+    return sums;
   }
 
-  /// Leaves each piece's mean in `groups`, with the reciprocal deviation in place of the squares.
+  /// Sets `groups` to what normalizes each piece, before its scale and shift.
   TREADLE_DEVICE void find_statistics(Item item, const NormTile& tile,
                                       const PieceExchange<Moments>& exchange,
-                                      Moments* groups) const {
+                                      Affine* groups) const {
     const std::int64_t first = std::int64_t{tile.batch} * t.groups + tile.group;
     if (supplied_statistics) {
       for (int piece = item.thread(); piece < tile.pieces; piece += item.threads()) {
-        groups[piece] = {0, mean[first + piece], 0, 1 / sqrt(variance[first + piece] + epsilon)};
+        groups[piece] = {mean[first + piece], 1 / sqrt(variance[first + piece] + epsilon), 0};
       }
       return item.barrier();
     }
-    exchange.collect(item, [&](int piece, Moments all) {
-      const bool shrunk = all.squares < 0;
-      const float unit = shrunk ? Moments::shrink : 1;
-      const float spread = abs(all.squares) / all.count;
-      groups[piece] = {0, all.centre, all.offset, unit / sqrt(shrunk ? spread : spread + epsilon)};
+    exchange.collect(item, [&](const Team& team, int piece, bool exists, int length, auto get) {
+      // First the mean, roughly, and then all sums about it.
+      const float pivot = get(0).centre;
+      const float centre = pivot + team.sum(length, [&](int i) {
+        const Moments m = get(i);
+        return Sums<1>{m.count * t.reciprocal_count * ((m.centre - pivot) + m.offset)};
+      })[0];
+      const Sums<3> sums = team.sum(length, [&](int i) {
+        const Moments m = get(i);
+        const float d = (m.centre - centre) + m.offset;
+        const float small = d * shrink;
+        return Sums<3>{
+            m.count * t.reciprocal_count * d,
+            m.squares < 0 ? infinity : fma(m.count * d, d, m.squares),
+            fma(m.count * small, small, m.squares < 0 ? -m.squares : m.squares * shrink * shrink)};
+      });
+      if (!exists || team.member > 0) return;
+      const float offset = sums[0];
+      const bool shrunk = sums[1] == infinity;
+      const float unit = shrunk ? shrink : 1;
+      const float spread = at_least(
+          fma(offset * unit, -offset * unit, (shrunk ? sums[2] : sums[1]) * t.reciprocal_count),
+          0.0F);
+      const float factor = unit / sqrt(shrunk ? spread : spread + epsilon);
+      groups[piece] = {centre, factor, offset == 0 ? 0 : -offset * factor};
       if (tile.split > 0 || (tile.group + piece) * t.group_channels < tile.channel) return;
-      if (mean != nullptr) mean[first + piece] = all.centre + all.offset;
-      if (variance != nullptr) variance[first + piece] = spread / unit / unit;
+      if (mean != nullptr) mean[first + piece] = centre + offset;
+      if (variance != nullptr) variance[first + piece] = shrunk ? spread / shrink / shrink : spread;
     });
   }
 };
@@ -224,41 +307,51 @@ class GroupNormRoutine final : public Routine {
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
     if (tiling.scheme == NormScheme::split && !problem.supplied_statistics) {
-      reserve(tiling.samples * tiling.sample_pieces() * tiling.splits * sizeof(Moments));
+      reserve(tiling.samples * tiling.sample_pieces * sizeof(Moments));
     }
   }
 
   void run(const Call& call) const override {
-    if (!activation_) return start(call, ChainAccess{bind_inline<false>(layout_.epilogue, call), type_});
+    const NormTensor src(call.slots[slots_.src], layout_.src, size_of(type_));
+    if (!activation_) {
+      return start(call, src, ChainAccess{bind_inline<false>(layout_.epilogue, call), type_});
+    }
+    const NormTensor dst(call.slots[slots_.dst], *layout_.dst, src.size);
+    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
     with_float_type(type_, [&]<class T>(Type<T>) {
-      start(call, TypedAccess<T>{{call.slots[slots_.dst], *layout_.dst, sizeof(T)}, *activation_});
+      src.is_in_vectors(row) && dst.is_in_vectors(row)
+          ? start(call, src, TypedAccess<T, true>{dst, *activation_})
+          : start(call, src, TypedAccess<T, false>{dst, *activation_});
     });
   }
 
  private:
   template <class Access>
-  void start(const Call& call, const Access& access) const {
-    GroupNormArguments arguments{.t = tiling_,
-                                 .src = {call.slots[slots_.src], layout_.src, size_of(type_)},
-                                 .scale = call.get<std::byte>(slots_.scale),
-                                 .shift = call.get<std::byte>(slots_.shift),
-                                 .mean = call.get<float>(slots_.mean),
-                                 .variance = call.get<float>(slots_.variance),
-                                 .partial_sums = call.scratch_at<Moments>(0),
-                                 .epsilon = slots_.epsilon,
-                                 .parameter_type = parameter_type_,
-                                 .supplied_statistics = slots_.supplied_statistics,
-                                 .phase = Phase::both};
-    const bool last = layout_.src.channels_last;
-    const Grid grid = norm_grid(tiling_, NormLocal<Moments>::bytes(tiling_, last));
-    const auto run_phase = [&](Phase phase) {
-      arguments.phase = phase;
-      last ? launch(call.queue, GroupNormKernel<true, Access>{arguments, access}, grid)
-           : launch(call.queue, GroupNormKernel<false, Access>{arguments, access}, grid);
-    };
-    if (tiling_.scheme != NormScheme::split) return run_phase(Phase::both);
-    if (!slots_.supplied_statistics) run_phase(Phase::sum);
-    run_phase(Phase::apply);
+  void start(const Call& call, const NormTensor& src, const Access& access) const {
+    const GroupNormArguments arguments{.t = tiling_,
+                                       .src = src,
+                                       .scale = call.get<std::byte>(slots_.scale),
+                                       .shift = call.get<std::byte>(slots_.shift),
+                                       .mean = call.get<float>(slots_.mean),
+                                       .variance = call.get<float>(slots_.variance),
+                                       .partial_sums = call.scratch_at<Moments>(0),
+                                       .epsilon = slots_.epsilon,
+                                       .parameter_type = parameter_type_,
+                                       .supplied_statistics = slots_.supplied_statistics,
+                                       .phase = Phase::both};
+    layout_.src.channels_last ? start(call, GroupNormKernel<true, Access>{arguments, access})
+                              : start(call, GroupNormKernel<false, Access>{arguments, access});
+  }
+
+  template <class Kernel>
+  void start(const Call& call, Kernel kernel) const {
+    const Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
+    if (tiling_.scheme == NormScheme::split) {
+      kernel.phase = Phase::sum;
+      if (!slots_.supplied_statistics) launch(call.queue, kernel, grid);
+      kernel.phase = Phase::apply;
+    }
+    launch(call.queue, kernel, grid);
   }
 
   GroupNormSlots slots_;
@@ -284,7 +377,6 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
                                .lanes = typed ? vector_bytes / size_of(type) : ChainAccess::lanes,
                                .element_bytes = size_of(type),
-                               .sums_bytes = sizeof(Moments),
                                .keeps_channels = false};
   NormTiling tiling{};
   if (const char* reason = choose_tiling(problem, kernel, facts_of(planner), scheme, tiling)) {

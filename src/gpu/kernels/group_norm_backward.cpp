@@ -25,21 +25,21 @@ struct ParameterGradients {
     if (channel < channels) {
 #pragma unroll 4
       for (int row = item.thread() / group_channels; row < row_count; row += copies) {
-        total = merge(total, rows[std::int64_t{row} * channels + channel]);
+        total += rows[std::int64_t{row} * channels + channel];
       }
     }
     local[item.thread()] = total;
     item.barrier();
-    const auto put = [&](int own, SumPair sums) {
+    const int count = at_most(group_channels, channels - first);
+    for_each_segment(item, count, copies, [&](const Team& team, int own, bool exists) {
+      const SumPair sums = team.sum(copies, [&](int i) { return local[i * group_channels + own]; });
+      if (!exists || team.member > 0) return;
       with_float_type(type, [&](auto t) {
         using T = typename decltype(t)::type;
-        if (diff_shift != nullptr) reinterpret_cast<T*>(diff_shift)[first + own] = sums.first;
-        if (diff_scale != nullptr) reinterpret_cast<T*>(diff_scale)[first + own] = sums.second;
+        if (diff_shift != nullptr) reinterpret_cast<T*>(diff_shift)[first + own] = sums[0];
+        if (diff_scale != nullptr) reinterpret_cast<T*>(diff_scale)[first + own] = sums[1];
       });
-    };
-    reduce_segments(
-        item, at_most(group_channels, channels - first), copies, [&](int) { return copies; },
-        [&](int own, int i) { return local[i * group_channels + own]; }, put);
+    });
   }
 };
 
@@ -54,22 +54,22 @@ struct GroupNormBackwardArguments {
   SumPair* partial_sums;
   ParameterGradients parameters;
   /// The work-groups before the tiles' add up the parameters' gradients, which saves a launch.
-  std::uint32_t parameter_groups;
-  std::uint32_t tile_groups;
+  int parameter_groups;
   float epsilon;
   DType parameter_type;
   bool supplied_statistics;
   Phase phase;
 };
 
-template <bool Last, class T>
+template <bool Last, class T, bool Whole>
 struct GroupNormBackwardKernel : GroupNormBackwardArguments {
   static constexpr int max_threads = max_norm_threads;
   static constexpr int min_resident = 2;
+  static constexpr bool waits_itself = true;
   static constexpr int size = sizeof(T);
   static constexpr int lanes = vector_bytes / size;
-  static constexpr int batch = Last && size == 2 ? 2 : 4;
-  using Walk = NormWalk<Last, lanes>;
+  static constexpr int batch = Whole ? 2 : 1;
+  using Walk = NormWalk<Last, lanes, Whole>;
   static constexpr int width = Walk::width;
   using Floats = Lanes<float, width>;
 
@@ -78,145 +78,185 @@ struct GroupNormBackwardKernel : GroupNormBackwardArguments {
     Raw<size, lanes> dy[batch];
   };
 
-  /// Two arrays with an entry a channel come before the `NormLocal`.
+  /// Both inputs of a thread.
+  struct Inputs {
+    const Walk& walk;
+    typename Walk::Track x;
+    typename Walk::Track dy;
+
+    TREADLE_DEVICE Batch read(int first, Reuse reuse) const {
+      Batch loaded{};
+      unrolled<batch>([&](int j) {
+        if (!walk.has(first + j)) return;
+        loaded.x[j] = walk.template read<size>(x, first + j, reuse);
+        loaded.dy[j] = walk.template read<size>(dy, first + j, reuse);
+      });
+      return loaded;
+    }
+  };
+
+  struct Local {
+    SumPair* statistics;  // Each piece's mean and r.
+    SumPair* pieces;      // Its sums of scale * A and scale * B.
+    SumPair* groups;      // The constant in its dx, and the factor of x - mean.
+    SumPair* running;     // Each channel's A and B, over the samples so far.
+    SumPair* weighted;    // Its scale * A and scale * B.
+    ThreadSums<Last> thread_sums;
+    float* scales;
+  };
+
   static std::size_t local_bytes(const NormTiling& t) {
-    return std::max(2 * t.tile_channels * sizeof(SumPair) + NormLocal<SumPair>::bytes(t, Last),
+    return std::max((3 * t.max_tile_pieces() + 3 * t.tile_channels) * sizeof(SumPair) +
+                        ThreadSums<Last>::bytes(t),
                     t.threads * sizeof(SumPair));
   }
 
   TREADLE_DEVICE void operator()(Item item, std::byte* memory) const {
-    auto* running = reinterpret_cast<SumPair*>(memory);  // A and B over the samples so far.
-    if (item.group() < parameter_groups) {
-      return parameters.run(item, static_cast<int>(item.group()), t.channels, parameter_type, running);
+    auto* pairs = reinterpret_cast<SumPair*>(memory);
+    const int number = static_cast<int>(item.group()) - parameter_groups;
+    if (phase != Phase::apply || supplied_statistics || number < 0) item.wait_for_previous_launch();
+    if (number < 0) {
+      return parameters.run(item, static_cast<int>(item.group()), t.channels, parameter_type,
+                            pairs);
     }
+    if (phase == Phase::sum) item.allow_next_launch();
     // The apply phase starts where the sum phase ended, with what is still in the cache.
-    const std::uint32_t number = item.group() - parameter_groups;
-    const NormTile tile(t, phase == Phase::apply ? tile_groups - 1 - number : number);
+    const NormTile tile(
+        t, phase == Phase::apply ? item.groups() - 1 - static_cast<int>(item.group()) : number);
+    SumPair* by_channel = pairs + 3 * tile.pieces;
+    const Local local{pairs,
+                      pairs + tile.pieces,
+                      pairs + 2 * tile.pieces,
+                      by_channel,
+                      by_channel + tile.channels,
+                      {by_channel + 3 * tile.channels, t, lanes},
+                      reinterpret_cast<float*>(by_channel + 2 * tile.channels)};
     const std::int64_t first = std::int64_t{tile.batch} * t.task_samples;
     const std::int64_t end = at_most(first + t.task_samples, t.samples);
 #pragma unroll 1
     for (std::int64_t sample = first; sample < end; ++sample) {
-      run_sample(item, tile, sample, sample == first, sample + 1 == end, running);
+      if (sample > first) item.barrier();
+      run_sample(item, Walk(item, t, tile, sample, src), local, sample == first, sample + 1 == end);
     }
   }
 
-  TREADLE_DEVICE void run_sample(Item item, const NormTile& tile, std::int64_t sample, bool is_first,
-                                 bool is_last, SumPair* running) const {
-    SumPair* weighted = running + t.tile_channels;  // scale * A and scale * B
-    const NormLocal<SumPair> local(reinterpret_cast<std::byte*>(weighted + t.tile_channels), t, tile,
-                                   Last, lanes);
-    const Walk walk(item, t, tile, sample, src);
+  TREADLE_DEVICE void run_sample(Item item, const Walk& walk, const Local& local, bool is_first,
+                                 bool is_last) const {
+    const NormTile& tile = walk.tile;
+    const Inputs inputs{walk, walk.track(src), walk.track(diff_dst)};
     const PieceExchange<SumPair> exchange{t, tile, phase, local.pieces,
-                                          partial_sums + sample * (t.slabs + t.groups) * t.splits};
-    const std::int64_t statistics = sample * t.groups + tile.group;
-    const auto reciprocal_deviation = [&](int piece) {
-      return 1 / sqrt(variance[statistics + piece] + epsilon);
-    };
-    Floats centre;
-    walk.for_each_channel(t, tile, [&](int lane, int piece) { centre[lane] = mean[statistics + piece]; });
+                                          partial_sums + walk.sample * t.sample_pieces};
+    // Each phase's first loads are in flight while it finds its factors.
+    Batch loaded = inputs.read(phase == Phase::apply ? walk.count - batch : 0, Reuse::soon);
+    for (int piece = item.thread(); piece < tile.pieces; piece += item.threads()) {
+      const std::int64_t group = walk.sample * t.groups + tile.group + piece;
+      local.statistics[piece] = {mean[group], 1 / sqrt(variance[group] + epsilon)};
+    }
+    for (int own = item.thread(); own < tile.channels && is_first; own += item.threads()) {
+      local.scales[own] = parameter(scale, parameter_type, tile.channel + own, 1);
+    }
+    item.barrier();
 
     if (phase != Phase::apply) {
-      local.post(walk, sum(walk, centre));
+      local.thread_sums.post(walk, sum_own(inputs, loaded, local));
+      if (phase == Phase::both) loaded = inputs.read(walk.count - batch, Reuse::never);
       item.barrier();
-      const auto finish_channel = [&](int own, SumPair sums) {
-        const int channel = tile.channel + own;
-        sums.second *= reciprocal_deviation(channel / t.group_channels - tile.group);
-        const float factor = scale_at(channel);
-        weighted[own] = {factor * sums.first, factor * sums.second};
-        running[own] = sums = is_first ? sums : merge(running[own], sums);
-        if (is_last && parameters.rows != nullptr) {
-          parameters.rows[(std::int64_t{tile.batch} * t.splits + tile.split) * t.channels + channel] = sums;
-        }
+      sum_channels(item, tile, local, is_first, is_last);
+      item.barrier();
+      const auto sum_piece = [&](const Team& team, int piece, bool exists) {
+        const int start = tile.piece_start(t, piece);
+        const SumPair sums = team.sum(tile.piece_start(t, piece + 1) - start,
+                                      [&](int i) { return local.weighted[start + i]; });
+        if (exists && team.member == 0) exchange.put(piece, sums);
       };
-      reduce_segments(
-          item, tile.channels, local.copies, [&](int) { return local.copies; },
-          [&](int own, int i) { return local.entry(own * local.copies + i); }, finish_channel);
-      item.barrier();
-      reduce_segments(
-          item, tile.pieces, at_most(t.group_channels, tile.channels),
-          [&](int piece) { return tile.piece_start(t, piece + 1) - tile.piece_start(t, piece); },
-          [&](int piece, int i) { return weighted[tile.piece_start(t, piece) + i]; },
-          [&](int piece, SumPair sums) { exchange.put(piece, sums); });
+      for_each_segment(item, tile.pieces, at_most<int>(t.group_channels, tile.channels), sum_piece);
       if (phase == Phase::sum) return;
     }
-
-    // These loads are in flight while the groups' sums are finished.
-    int next = walk.count - batch;
-    Batch loaded = read(walk, next);
-    Floats of_dy = walk.parameter(scale, parameter_type, 1);
     if (!supplied_statistics) {
-      exchange.collect(item, [&](int piece, SumPair sums) {
-        const float r = reciprocal_deviation(piece);
-        const float share = -r / (static_cast<float>(t.positions) * static_cast<float>(t.group_channels));
-        local.groups[piece] = {share * sums.first, share * sums.second * r};
+      exchange.collect(item, [&](const Team& team, int piece, bool exists, int length, auto get) {
+        const SumPair sums = team.sum(length, get);
+        const float r = local.statistics[piece][1];
+        const float share = -r * t.reciprocal_count;
+        if (exists && team.member == 0)
+          local.groups[piece] = {share * sums[0], share * sums[1] * r};
       });
     }
-    Floats of_x;
-    Floats constant;
-    int known = -1;
-    float r = 0;
-    walk.for_each_channel(t, tile, [&](int lane, int piece) {
-      if (piece != known) r = reciprocal_deviation(known = piece);
-      of_dy[lane] *= r;
-      constant[lane] = supplied_statistics ? 0 : local.groups[piece].first;
-      of_x[lane] = supplied_statistics ? 0 : local.groups[piece].second;
-    });
+    apply(inputs, loaded, local);
+  }
 
-    while (next > -batch) {
+  /// A, and B without its factor r.
+  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Inputs& inputs, Batch loaded,
+                                               const Local& local) const {
+    const Walk& walk = inputs.walk;
+    Floats centre;
+    unrolled<width>([&](int lane) {
+      centre[lane] = local.statistics[walk.tile.piece_of(t, walk.channel_in(lane))][0];
+    });
+    Lanes<SumPair, width> sums{};
+#pragma unroll 1
+    for (int first = 0; first < walk.count; first += batch) {
       unrolled<batch>([&](int j) {
-        const Window<lanes> window = walk.window(t, next + j);
-        if (window.empty()) return;
+        if (!walk.has(first + j)) return;
+        // Lanes outside a window have dy = 0.
+        const Lanes<float, lanes> x = widen<T>(loaded.x[j]);
+        const Lanes<float, lanes> dy = widen<T>(loaded.dy[j]);
+        unrolled<lanes>([&](int i) {
+          SumPair& own = sums[i % width];
+          own = {own[0] + dy[i], fma(dy[i], x[i] - centre[i % width], own[1])};
+        });
+      });
+      loaded = inputs.read(first + batch, Reuse::soon);
+    }
+    return sums;
+  }
+
+  TREADLE_DEVICE void sum_channels(Item item, const NormTile& tile, const Local& local,
+                                   bool is_first, bool is_last) const {
+    const int copies = local.thread_sums.copies;
+    for_each_segment(item, tile.channels, copies, [&](const Team& team, int own, bool exists) {
+      SumPair sums = team.sum(copies, [&](int i) { return local.thread_sums[own * copies + i]; });
+      if (!exists || team.member > 0) return;
+      sums[1] *= local.statistics[tile.piece_of(t, own)][1];
+      local.weighted[own] = {local.scales[own] * sums[0], local.scales[own] * sums[1]};
+      if (!is_first) sums += local.running[own];
+      local.running[own] = sums;
+      if (is_last && parameters.rows != nullptr) {
+        const std::int64_t row = std::int64_t{tile.batch} * t.splits + tile.split;
+        parameters.rows[row * t.channels + tile.channel + own] = sums;
+      }
+    });
+  }
+
+  TREADLE_DEVICE void apply(const Inputs& inputs, Batch loaded, const Local& local) const {
+    const Walk& walk = inputs.walk;
+    Floats centre;
+    Floats of_dy;
+    Lanes<SumPair, width> of_x{};
+    unrolled<width>([&](int lane) {
+      const int piece = walk.tile.piece_of(t, walk.channel_in(lane));
+      centre[lane] = local.statistics[piece][0];
+      of_dy[lane] = local.statistics[piece][1] * local.scales[walk.channel_in(lane)];
+      if (!supplied_statistics) of_x[lane] = local.groups[piece];
+    });
+    const typename Walk::Track to = walk.track(diff_src);
+#pragma unroll 1
+    for (int next = walk.count - batch; next > -batch; next -= batch) {
+      unrolled<batch>([&](int j) {
+        if (!walk.has(next + j)) return;
         // With supplied statistics dx is a multiple of dy, and a NaN in x must not reach it.
         Lanes<float, lanes> dx{};
         if (!supplied_statistics) {
           const Lanes<float, lanes> x = widen<T>(loaded.x[j]);
           unrolled<lanes>([&](int i) {
-            dx[i] = fma(x[i] - centre[i % width], of_x[i % width], constant[i % width]);
+            dx[i] = fma(x[i] - centre[i % width], of_x[i % width][1], of_x[i % width][0]);
           });
         }
         const Lanes<float, lanes> dy = widen<T>(loaded.dy[j]);
         unrolled<lanes>([&](int i) { dx[i] = fma(dy[i], of_dy[i % width], dx[i]); });
-        store(walk.address(diff_src, next + j), window, narrow<T>(dx));
+        walk.write(to, next + j, narrow<T>(dx));
       });
-      next -= batch;
-      if (next > -batch) loaded = read(walk, next);
+      loaded = inputs.read(next - batch, Reuse::never);
     }
-  }
-
-  TREADLE_DEVICE float scale_at(int channel) const {
-    if (scale == nullptr) return 1;
-    return with_float_type(parameter_type, [&](auto type) -> float {
-      return reinterpret_cast<const typename decltype(type)::type*>(scale)[channel];
-    });
-  }
-
-  TREADLE_DEVICE Batch read(const Walk& walk, int first) const {
-    Batch loaded;
-    unrolled<batch>([&](int j) {
-      const Window<lanes> window = walk.window(t, first + j);
-      loaded.x[j] = load<size>(walk.address(src, first + j), window);
-      loaded.dy[j] = load<size>(walk.address(diff_dst, first + j), window);
-    });
-    return loaded;
-  }
-
-  /// A, and B without its factor r.
-  TREADLE_DEVICE Lanes<SumPair, width> sum(const Walk& walk, const Floats& centre) const {
-    Lanes<SumPair, width> sums{};
-#pragma unroll 1
-    for (int first = 0; first < walk.count; first += batch) {
-      const Batch loaded = read(walk, first);
-      // Lanes outside a window have dy = 0.
-      unrolled<batch>([&](int j) {
-        const Lanes<float, lanes> x = widen<T>(loaded.x[j]);
-        const Lanes<float, lanes> dy = widen<T>(loaded.dy[j]);
-        unrolled<lanes>([&](int i) {
-          SumPair& own = sums[i % width];
-          own = {own.first + dy[i], fma(dy[i], x[i] - centre[i % width], own.second)};
-        });
-      });
-    }
-    return sums;
   }
 };
 
@@ -235,41 +275,48 @@ class GroupNormBackwardRoutine final : public Routine {
         parameter_type_(problem.desc(problem.scale).dtype()) {
     reserve(tiling.batches() * tiling.splits * tiling.channels * sizeof(SumPair));
     if (tiling.scheme == NormScheme::split) {
-      partial_sums_offset_ =
-          reserve(tiling.samples * tiling.sample_pieces() * tiling.splits * sizeof(SumPair));
+      partial_sums_offset_ = reserve(tiling.samples * tiling.sample_pieces * sizeof(SumPair));
     }
   }
 
   void run(const Call& call) const override {
+    const int size = size_of(type_);
+    auto* diff_scale = call.get<std::byte>(slots_.diff_scale);
+    auto* diff_shift = call.get<std::byte>(slots_.diff_shift);
+    const bool wants_parameters = diff_scale != nullptr || diff_shift != nullptr;
+    const GroupNormBackwardArguments arguments{
+        .t = tiling_,
+        .src = {call.slots[slots_.src], x_view_, size},
+        .diff_dst = {call.slots[slots_.diff_dst], dy_view_, size},
+        .diff_src = {call.slots[slots_.diff_src], dx_view_, size},
+        .scale = call.get<std::byte>(slots_.scale),
+        .mean = call.get<float>(slots_.mean),
+        .variance = call.get<float>(slots_.variance),
+        .partial_sums = call.scratch_at<SumPair>(partial_sums_offset_),
+        .parameters = {wants_parameters ? call.scratch_at<SumPair>(0) : nullptr,
+                       static_cast<int>(tiling_.batches() * tiling_.splits), diff_scale,
+                       diff_shift},
+        .parameter_groups = 0,
+        .epsilon = slots_.epsilon,
+        .parameter_type = parameter_type_,
+        .supplied_statistics = slots_.supplied_statistics,
+        .phase = Phase::both};
+    const bool last = x_view_.channels_last;
+    const std::int64_t row = last ? tiling_.channels : tiling_.positions;
+    const bool whole = arguments.src.is_in_vectors(row) && arguments.diff_dst.is_in_vectors(row) &&
+                       arguments.diff_src.is_in_vectors(row);
     with_float_type(type_, [&]<class T>(Type<T>) {
-      x_view_.channels_last ? start<GroupNormBackwardKernel<true, T>>(call)
-                            : start<GroupNormBackwardKernel<false, T>>(call);
+      if (last && whole) return start(call, GroupNormBackwardKernel<true, T, true>{arguments});
+      if (last) return start(call, GroupNormBackwardKernel<true, T, false>{arguments});
+      if (whole) return start(call, GroupNormBackwardKernel<false, T, true>{arguments});
+      start(call, GroupNormBackwardKernel<false, T, false>{arguments});
     });
   }
 
  private:
   template <class Kernel>
-  void start(const Call& call) const {
-    auto* diff_scale = call.get<std::byte>(slots_.diff_scale);
-    auto* diff_shift = call.get<std::byte>(slots_.diff_shift);
-    const bool wants_parameters = diff_scale != nullptr || diff_shift != nullptr;
-    Kernel kernel{{.t = tiling_,
-                   .src = {call.slots[slots_.src], x_view_, Kernel::size},
-                   .diff_dst = {call.slots[slots_.diff_dst], dy_view_, Kernel::size},
-                   .diff_src = {call.slots[slots_.diff_src], dx_view_, Kernel::size},
-                   .scale = call.get<std::byte>(slots_.scale),
-                   .mean = call.get<float>(slots_.mean),
-                   .variance = call.get<float>(slots_.variance),
-                   .partial_sums = call.scratch_at<SumPair>(partial_sums_offset_),
-                   .parameters = {wants_parameters ? call.scratch_at<SumPair>(0) : nullptr,
-                                  static_cast<int>(tiling_.batches() * tiling_.splits), diff_scale,
-                                  diff_shift},
-                   .parameter_groups = 0,
-                   .tile_groups = static_cast<std::uint32_t>(tiling_.work_groups()),
-                   .epsilon = slots_.epsilon,
-                   .parameter_type = parameter_type_,
-                   .supplied_statistics = slots_.supplied_statistics,
-                   .phase = Phase::both}};
+  void start(const Call& call, Kernel kernel) const {
+    const bool wants_parameters = kernel.parameters.rows != nullptr;
     Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
     if (tiling_.scheme == NormScheme::split) {
       kernel.phase = Phase::sum;
@@ -300,7 +347,8 @@ class GroupNormBackwardRoutine final : public Routine {
 
 Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& problem,
                        NormScheme scheme) {
-  if (problem.supplied_statistics && scheme == NormScheme::cluster) return "there is nothing to share";
+  if (problem.supplied_statistics && scheme == NormScheme::cluster)
+    return "there is nothing to share";
   const NormLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.dst) return "diff_src differs from src in its type or its order of axes";
@@ -308,7 +356,6 @@ Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& p
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
                                .lanes = vector_bytes / size,
                                .element_bytes = 2 * size,
-                               .sums_bytes = sizeof(SumPair),
                                .keeps_channels = true};
   NormTiling tiling{};
   if (const char* reason = choose_tiling(problem, kernel, facts_of(planner), scheme, tiling)) {

@@ -44,7 +44,8 @@ namespace {
 void write_table(Queue& queue, std::byte* to, std::span<const std::byte> table) {
   for (std::size_t done = 0; done < table.size(); done += sizeof WriteKernel::words) {
     const std::size_t bytes = std::min(sizeof WriteKernel::words, table.size() - done);
-    WriteKernel kernel{reinterpret_cast<std::uint32_t*>(to + done), static_cast<int>(bytes / 4), {}};
+    WriteKernel kernel{
+        reinterpret_cast<std::uint32_t*>(to + done), static_cast<int>(bytes / 4), {}};
     std::memcpy(kernel.words, table.data() + done, bytes);
     launch(queue, kernel, {});
   }
@@ -91,7 +92,8 @@ class MapRoutine final : public Routine {
 
   template <class Table>
   static void start(const Call& call, const Program& pass, const BoundChain<Table, true>& chain) {
-    const MapKernel<Number, Table> kernel{{pass.count, chain.dst.data, size_of(pass.dst.type)}, chain};
+    const MapKernel<Number, Table> kernel{{pass.count, chain.dst.data, size_of(pass.dst.type)},
+                                          chain};
     launch(call.queue, kernel, kernel.range.grid());
   }
 
@@ -119,7 +121,8 @@ bool is_dense_float(const Program& pass, int operands) {
 
 Answer with_other_passes(const MapProblem& problem, std::unique_ptr<Routine> first) {
   if (problem.passes.size() == 1) return {std::move(first)};
-  return std::make_unique<MapRoutine<float>>(std::span(problem.passes).subspan(1), std::move(first));
+  return std::make_unique<MapRoutine<float>>(std::span(problem.passes).subspan(1),
+                                             std::move(first));
 }
 
 Answer plan_map(const Planner& planner, const MapProblem& problem) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "gpu/divisor.hpp"
 #include "math/dispatch.hpp"
 #include "platform.hpp"
 
@@ -43,14 +44,15 @@ TREADLE_DEVICE T at_least(T x, T limit) {
 }
 TREADLE_DEVICE std::int64_t nearest(std::int64_t x) { return x; }
 
-TREADLE_DEVICE float scale_by(float x, float n) {
-  // In two steps, because 2^n itself may be no normal float. Adding 1.5 * 2^23 leaves a whole
-  // number in a float's low bits.
-  const auto power_of_two = [](float exponent) {
-    return numeric::from_bits<float>(numeric::to_bits(exponent + (0x1.8p23F + 127)) << 23);
-  };
-  const float first = at_most(at_least(n, -100.0F), 100.0F);
-  return x * power_of_two(first) * power_of_two(n - first);
+/// For x >= 0.
+template <class Int>
+TREADLE_DEVICE Int divide(std::type_identity_t<Int> x, const Divisor<Int>& divisor) {
+  const auto bits = static_cast<typename Divisor<Int>::Bits>(x);
+  return static_cast<Int>((multiply_high(bits, divisor.magic) + bits) >> divisor.shift);
+}
+
+TREADLE_DEVICE float low_bits_as_exponent(float x) {
+  return numeric::from_bits<float>(numeric::to_bits(x) << 23);
 }
 
 TREADLE_DEVICE float split(float x, float& exponent) {

@@ -13,6 +13,8 @@ namespace treadle::detail::gpu {
 /// Under `NormScheme::split`, one launch sums and the next applies. The others do both at once.
 enum class Phase : std::uint8_t { sum, apply, both };
 
+enum class Reuse : std::uint8_t { soon, never };
+
 /// A tensor with its view; the strides count bytes.
 struct NormTensor {
   NormTensor() = default;
@@ -22,6 +24,12 @@ struct NormTensor {
         pitch(view.pitch * size),
         size(size) {}
 
+  /// Whether its rows, of `length` elements, are whole aligned vectors.
+  bool is_in_vectors(std::int64_t length) const {
+    const auto all = reinterpret_cast<std::intptr_t>(data) | sample_stride | pitch | length * size;
+    return all % vector_bytes == 0;
+  }
+
   std::byte* data;
   std::int64_t sample_stride;
   std::int64_t pitch;
@@ -30,25 +38,28 @@ struct NormTensor {
 
 /// A work-group's tile.
 struct NormTile {
-  TREADLE_DEVICE NormTile(const NormTiling& t, std::uint32_t number) {
-    split = static_cast<int>(number % t.splits);
-    slab = static_cast<int>(number / t.splits % t.slabs);
-    batch = number / t.splits / t.slabs;
+  TREADLE_DEVICE NormTile(const NormTiling& t, int number) {
+    const int column = divide(number, t.splits);
+    split = number - column * t.splits;
+    batch = divide(column, t.slabs);
+    slab = column - batch * t.slabs;
     channel = slab * t.tile_channels;
-    channels = at_most(t.tile_channels, t.channels - channel);
+    channels = at_most<int>(t.tile_channels, t.channels - channel);
     position = std::int64_t{split} * t.tile_positions;
-    positions = static_cast<int>(
-        clamp<std::int64_t>(t.positions - position, 0, t.tile_positions));
-    group = channel / t.group_channels;
-    pieces = (channel + channels - 1) / t.group_channels - group + 1;
+    positions = static_cast<int>(clamp<std::int64_t>(t.positions - position, 0, t.tile_positions));
+    group = divide(channel, t.group_channels);
+    pieces = piece_of(t, channels - 1) + 1;
   }
 
-  /// Where a piece starts, counting from the tile's first channel.
+  // In these two, channels count from the tile's first.
+  TREADLE_DEVICE int piece_of(const NormTiling& t, int own) const {
+    return divide(channel + own, t.group_channels) - group;
+  }
   TREADLE_DEVICE int piece_start(const NormTiling& t, int piece) const {
     return clamp((group + piece) * t.group_channels - channel, 0, channels);
   }
 
-  std::uint32_t batch;
+  int batch;
   int slab;
   int split;
   int channel;
@@ -59,136 +70,147 @@ struct NormTile {
   int pieces;
 };
 
-/// A thread's vectors in one sample of a tile.
-template <bool Last, int N>
+/// A thread's vectors in one sample of a tile. With `Whole`, all rows are whole aligned vectors,
+/// which saves most of the instructions around a load.
+template <bool Last, int N, bool Whole>
 struct NormWalk {
   /// Channels that a thread has.
   static constexpr int width = Last ? N : 1;
 
+  /// The thread's vectors in one tensor.
+  struct Track {
+    std::byte* first;
+    std::int64_t step;
+  };
+
   /// With channels first, vectors are aligned to `anchor`'s rows.
   TREADLE_DEVICE NormWalk(Item item, const NormTiling& t, const NormTile& tile, std::int64_t sample,
                           const NormTensor& anchor)
-      : sample(sample), tile_position(tile.position), positions(tile.positions) {
-    const int x = item.thread() % t.across;
-    const int y = item.thread() / t.across;
+      : t(t), tile(tile), sample(sample) {
+    const int y = divide(item.thread(), t.across);
+    const int x = item.thread() - y * t.across;
     own = Last ? x * N : y;
-    channel = tile.channel + own;
     channels = y < t.down ? clamp(tile.channels - own, 0, width) : 0;
+    if (channels == 0) own = 0;
     copy = Last ? y : x;
-    step = Last ? t.down : t.across * N;
-    first = Last ? y : 0;
-    if constexpr (!Last) first = x * N - lead_of(address(anchor, 0), anchor.size, N);
-    count = channels > 0 && positions > 0 ? (positions - first + step - 1) / step : 0;
+    first = Last ? y : x * N;
+    if constexpr (!Last && !Whole) first -= lead_of(track(anchor).first, anchor.size, N);
+    count = channels > 0 && tile.positions > 0 ? divide(tile.positions - first + t.step - 1, t.step)
+                                               : 0;
   }
 
-  TREADLE_DEVICE std::byte* address(const NormTensor& tensor, int i) const {
-    const std::int64_t position = tile_position + first + i * step;
+  static TREADLE_DEVICE std::byte* address(const NormTensor& tensor, std::int64_t sample,
+                                           int channel, std::int64_t position) {
     return tensor.data + sample * tensor.sample_stride +
            (Last ? position * tensor.pitch + std::int64_t{channel} * tensor.size
                  : channel * tensor.pitch + position * tensor.size);
   }
 
-  /// Empty for i outside 0 to count - 1. Its start is the epilogue's flat index.
-  TREADLE_DEVICE Window<N> window(const NormTiling& t, int i) const {
-    const int at = first + i * step;
-    const std::int64_t position = tile_position + at;
-    const bool exists = i >= 0 && i < count;
-    if constexpr (Last) {
-      return {(sample * t.positions + position) * t.channels + channel, 0, exists ? channels : 0};
+  TREADLE_DEVICE Track track(const NormTensor& tensor) const {
+    return {address(tensor, sample, tile.channel + own, tile.position + first),
+            t.step * (Last ? tensor.pitch : tensor.size)};
+  }
+
+  TREADLE_DEVICE bool has(int i) const {
+    return static_cast<unsigned>(i) < static_cast<unsigned>(count);
+  }
+
+  /// Of a vector that exists. Its start is the epilogue's flat index.
+  TREADLE_DEVICE Window<N> window(int i) const {
+    const int at = first + i * t.step;
+    const std::int64_t position = tile.position + at;
+    const int channel = tile.channel + own;
+    const std::int64_t start = Last ? (sample * t.positions + position) * t.channels + channel
+                                    : (sample * t.channels + channel) * t.positions + position;
+    if constexpr (Whole) return {start, 0, N};
+    return {start, Last ? 0 : at_least(-at, 0), Last ? channels : at_most(tile.positions - at, N)};
+  }
+
+  // What is not read again makes way in the cache for what is.
+  template <int Size>
+  TREADLE_DEVICE Raw<Size, N> read(const Track& from, int i, Reuse reuse) const {
+    const std::byte* at = from.first + i * from.step;
+    if constexpr (Whole) {
+      const auto* vector = reinterpret_cast<const Raw<Size, N>*>(at);
+      return reuse == Reuse::never ? load_streaming(vector) : *vector;
     } else {
-      return {(sample * t.channels + channel) * t.positions + position, at_least(-at, 0),
-              exists ? at_most(positions - at, N) : 0};
+      return load<Size>(at, window(i));
     }
   }
 
-  /// Calls `visit(lane, piece)` for each of the thread's channels; lanes past the last repeat it.
-  template <class Visit>
-  TREADLE_DEVICE void for_each_channel(const NormTiling& t, const NormTile& tile,
-                                       const Visit& visit) const {
-    const int start = channels > 0 ? channel : tile.channel;
-    int piece = start / t.group_channels - tile.group;
-    int left = t.group_channels - start % t.group_channels;
-    unrolled<width>([&](int lane) {
-      visit(lane, piece);
-      if (--left == 0 && lane + 1 < channels) {
-        left = t.group_channels;
-        ++piece;
-      }
-    });
+  template <int Size>
+  TREADLE_DEVICE void write(const Track& to, int i, const Raw<Size, N>& raw) const {
+    std::byte* at = to.first + i * to.step;
+    if constexpr (Whole) {
+      store_streaming(reinterpret_cast<Raw<Size, N>*>(at), raw);
+    } else {
+      store(at, window(i), raw);
+    }
   }
 
-  /// The thread's channels of a scale or shift.
-  TREADLE_DEVICE Lanes<float, width> parameter(const std::byte* data, DType type,
-                                               float absent) const {
-    Lanes<float, width> values;
-    unrolled<width>([&](int i) { values[i] = absent; });
-    if (data == nullptr) return values;
-    with_float_type(type, [&](auto t) {
-      const auto* typed = reinterpret_cast<const typename decltype(t)::type*>(data) + channel;
-      unrolled<width>([&](int i) {
-        if (i < channels) values[i] = typed[i];
-      });
-    });
-    return values;
+  /// The thread's channel in a lane, counting from the tile's first; lanes past its last repeat it.
+  TREADLE_DEVICE int channel_in(int lane) const {
+    return own + (Whole ? lane : at_least(at_most(lane, channels - 1), 0));
   }
 
+  const NormTiling& t;
+  const NormTile& tile;
   std::int64_t sample;
-  std::int64_t tile_position;
-  int positions;
   int own;  ///< Its first channel, counting from the tile's.
-  int channel;
   int channels;
   int copy;  ///< Among the threads that have these channels.
   int first;
-  int step;
   int count;
 };
 
-/// Local memory: the sums of each thread for each of its channels, and those of each piece.
-template <class Sums>
-struct NormLocal {
-  static std::size_t bytes(const NormTiling& t, bool last) {
-    return (2 * t.max_tile_pieces() + t.tile_channels * (last ? t.down : t.across) + 8) * sizeof(Sums);
+/// An element of a scale or shift.
+TREADLE_DEVICE float parameter(const std::byte* data, DType type, int channel, float absent) {
+  if (data == nullptr) return absent;
+  return with_float_type(type, [&](auto t) -> float {
+    return reinterpret_cast<const typename decltype(t)::type*>(data)[channel];
+  });
+}
+
+/// In local memory: the sums of each thread for each of its channels, channel by channel.
+template <bool Last>
+struct ThreadSums {
+  static std::size_t bytes(const NormTiling& t) {
+    return (t.tile_channels * (Last ? t.down : int{t.across}) + 16) * sizeof(SumPair);
   }
 
-  TREADLE_DEVICE NormLocal(std::byte* local, const NormTiling& t, const NormTile& tile, bool last,
-                           int lanes)
-      : pieces(reinterpret_cast<Sums*>(local)),
-        groups(pieces + tile.pieces),
-        entries(groups + tile.pieces),
-        copies(last ? t.down : t.across) {
-    while (last && 2 << swizzle_shift <= lanes * copies) ++swizzle_shift;
-    swizzle_mask = last ? 7 : 0;
-  }
+  TREADLE_DEVICE ThreadSums(void* local, const NormTiling& t, int lanes)
+      : entries(static_cast<SumPair*>(local)),
+        copies(Last ? t.down : int{t.across}),
+        swizzle_shift(31 - numeric::leading_zeros(static_cast<unsigned>(lanes * copies) | 16)) {}
 
-  /// Channel by channel, swizzled so that neighbouring threads write to different banks.
-  TREADLE_DEVICE Sums& entry(int i) const { return entries[i ^ ((i >> swizzle_shift) & swizzle_mask)]; }
+  /// Swizzled, so that neighbouring threads write to different banks.
+  TREADLE_DEVICE SumPair& operator[](int i) const {
+    return entries[Last ? i ^ ((i >> swizzle_shift) & 15) : i];
+  }
 
   template <class Walk, int Width>
-  TREADLE_DEVICE void post(const Walk& walk, const Lanes<Sums, Width>& sums) const {
+  TREADLE_DEVICE void post(const Walk& walk, const Lanes<SumPair, Width>& sums) const {
     unrolled<Width>([&](int lane) {
-      if (lane < walk.channels) entry((walk.own + lane) * copies + walk.copy) = sums[lane];
+      if (lane < walk.channels) (*this)[(walk.own + lane) * copies + walk.copy] = sums[lane];
     });
   }
 
-  Sums* pieces;
-  Sums* groups;  ///< What the apply phase needs to know of each piece's group.
-  Sums* entries;
+  SumPair* entries;
   int copies;
-  int swizzle_shift = 3;
-  int swizzle_mask;
+  int swizzle_shift;
 };
 
-/// Where the sums of a tile's piece go: to scratch in the sum phase, else to local memory.
-template <class Sums>
+/// How the sums of a group's pieces meet: through scratch between two launches, and else in local
+/// memory.
+template <class Piece>
 struct PieceExchange {
   const NormTiling& t;
   const NormTile& tile;
   Phase phase;
-  Sums* local;
-  Sums* scratch;  ///< This sample's.
+  Piece* local;
+  Piece* scratch;  ///< This sample's.
 
-  TREADLE_DEVICE void put(int piece, Sums sums) const {
+  TREADLE_DEVICE void put(int piece, const Piece& sums) const {
     if (phase == Phase::both) {
       local[piece] = sums;
     } else {
@@ -196,29 +218,31 @@ struct PieceExchange {
     }
   }
 
-  /// Has one thread call `finish(piece, sums)` with the sums of each piece's whole group.
+  /// For each of the tile's pieces, calls `finish(team, piece, exists, length, get)`, where
+  /// `get(i)` gives all the pieces of its group. It ends in a barrier.
   template <class Finish>
   TREADLE_DEVICE void collect(Item item, const Finish& finish) const {
     const bool clustered = phase == Phase::both && t.splits > 1;
     const auto meet = [&] { clustered ? item.cluster_barrier() : item.barrier(); };
-    const auto slab_of = [&](int piece, int channel) {
-      return ((tile.group + piece) * t.group_channels + channel) / t.tile_channels;
-    };
-    const auto length = [&](int piece) {
-      return (slab_of(piece, t.group_channels - 1) - slab_of(piece, 0) + 1) * t.splits;
-    };
-    const auto get = [&](int piece, int i) -> Sums {
-      if (phase == Phase::both) return (clustered ? item.local_of_peer(local, i) : local)[piece];
-      return scratch[std::int64_t{slab_of(piece, 0) + tile.group + piece} * t.splits + i];
-    };
-    if (phase == Phase::both) meet();
-    reduce_segments(item, tile.pieces, length(0), length, get, finish);
+    phase == Phase::both ? meet() : item.wait_for_previous_launch();
+    for_each_segment(
+        item, tile.pieces, t.group_pieces, [&](const Team& team, int piece, bool exists) {
+          const int first_channel = (tile.group + piece) * t.group_channels;
+          const int first = divide(first_channel, t.tile_channels);
+          const int last = divide(first_channel + t.group_channels - 1, t.tile_channels);
+          const Piece* all = scratch + std::int64_t{first + tile.group + piece} * t.splits;
+          finish(team, piece, exists, (last - first + 1) * t.splits, [&](int i) -> Piece {
+            if (phase != Phase::both) return all[i];
+            return (clustered ? item.local_of_peer(local, i) : local)[piece];
+          });
+        });
     meet();
   }
 };
 
 inline Grid norm_grid(const NormTiling& t, std::size_t local_bytes) {
-  return {t.work_groups(), t.threads, local_bytes, t.scheme == NormScheme::cluster ? t.splits : 1};
+  return {t.work_groups(), t.threads, local_bytes,
+          t.scheme == NormScheme::cluster ? int{t.splits} : 1};
 }
 
 }  // namespace treadle::detail::gpu

@@ -15,8 +15,7 @@ bool is_dense_float(const Program& pass, int operands);
 
 /// `first` runs the problem's first pass. The others, which are the edges of blocked layouts, are
 /// left to the general kernel.
-Answer with_other_passes(const MapProblem& problem,
-                         std::unique_ptr<Routine> first);
+Answer with_other_passes(const MapProblem& problem, std::unique_ptr<Routine> first);
 
 /// A routine that calls a function object.
 template <class Run>

@@ -141,7 +141,8 @@ Answer dense_routine(const MapProblem& problem, const Access& src, Finish finish
   auto run = [src, dst = pass.dst, count = pass.count, finish](const Call& call) {
     with_float_type(dst.type, [&]<class T>(Type<T>) {
       std::byte* to = call.locate(dst);
-      const auto kernel = finish(DenseKernel<T>{{count, to, sizeof(T)}, call.locate(src), to}, call);
+      const auto kernel =
+          finish(DenseKernel<T>{{count, to, sizeof(T)}, call.locate(src), to}, call);
       launch(call.queue, kernel, kernel.range.grid());
     });
   };

@@ -4,83 +4,56 @@
 
 namespace treadle::detail::gpu {
 
-/// Two plain sums.
-struct alignas(8) SumPair {
-  float first;
-  float second;
+/// Plain sums that are reduced together.
+template <int N>
+struct alignas(N == 2 ? 8 : 4) Sums : Lanes<float, N> {
+  TREADLE_DEVICE Sums& operator+=(const Sums& other) {
+    unrolled<N>([&](int i) { (*this)[i] += other[i]; });
+    return *this;
+  }
 };
 
-TREADLE_DEVICE SumPair merge(SumPair a, SumPair b) {
-  return {a.first + b.first, a.second + b.second};
-}
+using SumPair = Sums<2>;
 
-/// The statistics of some values. Their mean is centre + offset, to more bits than a float has.
-struct alignas(16) Moments {
-  /// Values whose squares overflow are multiplied by this first.
-  static constexpr float shrink = 0x1p-86F;
+/// A few lanes of a sub-group that add up a segment together, in an order that depends on the
+/// sizes alone.
+struct Team {
+  Item item;
+  int size;
+  int member;
 
-  float count;
-  float centre;
-  float offset;
-  /// The sum of squared deviations; if negative, minus that of the shrunk deviations.
-  float squares;
-};
-
-TREADLE_DEVICE Moments merge(Moments a, Moments b) {
-  if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
-  const float count = a.count + b.count;
-  const float share = b.count * quick_reciprocal(count);
-  const float delta = (b.centre - a.centre) + (b.offset - a.offset);
-  const float step = fma(delta, share, a.offset);
-  const float centre = a.centre + step;
-  float squares = fma(delta * delta, a.count * share, a.squares + b.squares);
-  if (a.squares < 0 || b.squares < 0 || squares == infinity) {
-    const auto shrunk = [](float s) { return s < 0 ? -s : s * Moments::shrink * Moments::shrink; };
-    const float small = delta * Moments::shrink;
-    squares = -fma(small * small, a.count * share, shrunk(a.squares) + shrunk(b.squares));
-  }
-  return {count, centre, step - (centre - a.centre), squares};
-}
-
-template <class Sums>
-TREADLE_DEVICE Sums shuffle_xor(Item item, Sums sums, int mask) {
-  constexpr int count = sizeof(Sums) / sizeof(float);
-  auto parts = __builtin_bit_cast(Lanes<float, count>, sums);
-  unrolled<count>([&](int i) { parts[i] = item.shuffle_xor(parts[i], mask); });
-  return __builtin_bit_cast(Sums, parts);
-}
-
-/// For each segment, merges `get(segment, i)` for i below `length(segment)`, and has one thread
-/// call `put(segment, total)`. The whole work-group calls this; a few lanes of a sub-group take
-/// each segment, in an order that depends on the sizes alone.
-template <class Length, class Get, class Put>
-TREADLE_DEVICE void reduce_segments(Item item, int segments, int longest, const Length& length,
-                                    const Get& get, const Put& put) {
-  int log_team = 0;
-  while (1 << log_team < at_most(item.lanes(), longest) && segments << (log_team + 1) <= item.threads()) {
-    ++log_team;
-  }
-  const int team = 1 << log_team;
-  const int thread = item.thread_by_sub_group();
-  const int member = thread & (team - 1);
+  /// The sum of `get(i)` for i below `length`, in every member.
+  template <class Get>
+  TREADLE_DEVICE auto sum(int length, const Get& get) const {
+    decltype(get(0)) total{};
+#pragma unroll 4
+    for (int i = member; i < length; i += size) total += get(i);
 #pragma unroll 1
-  for (int first = 0; first < segments; first += item.threads() >> log_team) {
-    const int segment = first + (thread >> log_team);
-    const int end = segment < segments ? length(segment) : 0;
-    using Sums = decltype(get(0, 0));
-    constexpr int batch = 4;
-    Sums total{};
-#pragma unroll 1
-    for (int i = member; i < end; i += batch * team) {
-      Sums parts[batch];
-      unrolled<batch>([&](int j) {
-        parts[j] = i + j * team < end ? get(segment, i + j * team) : Sums{};
-      });
-      total = merge(total, merge(merge(parts[0], parts[1]), merge(parts[2], parts[3])));
+    for (int mask = 1; mask < size; mask *= 2) {
+      for (float& part : total.values) part += item.shuffle_xor(part, mask);
     }
+    return total;
+  }
+};
+
+/// Calls `reduce(team, segment, exists)` for each segment, with as large teams as there are threads
+/// for, up to about `longest`. The whole work-group calls this, and teams left without a segment
+/// get the first, with `exists` false, since all of a sub-group must take part in its shuffles.
+template <class Reduce>
+TREADLE_DEVICE void for_each_segment(Item item, int segments, int longest, const Reduce& reduce) {
+  const auto log_up = [](int x) { return 32 - numeric::leading_zeros(2U * x - 1) - 1; };
+  const int log_teams = 31 - numeric::leading_zeros(static_cast<unsigned>(item.threads()));
+  const int log_size =
+      clamp(log_teams - log_up(segments), 0, log_up(at_most(item.lanes(), longest)));
+  const int thread = item.thread_by_sub_group();
+  const Team team{item, 1 << log_size, thread & ((1 << log_size) - 1)};
+  // Sub-groups that have no segment at all stay out.
+  const int own = thread >> log_size;
+  const int sub_groups_first = (thread & -item.lanes()) >> log_size;
 #pragma unroll 1
-    for (int mask = 1; mask < team; mask *= 2) total = merge(total, shuffle_xor(item, total, mask));
-    if (member == 0 && segment < segments) put(segment, total);
+  for (int first = 0; first + sub_groups_first < segments; first += item.threads() >> log_size) {
+    const bool exists = first + own < segments;
+    reduce(team, exists ? first + own : 0, exists);
   }
 }
 

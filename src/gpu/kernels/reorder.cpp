@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <optional>
+#include <vector>
 
 #include "gpu/kernels/addressing.hpp"
 #include "gpu/kernels/passes.hpp"
@@ -16,9 +18,11 @@ struct Requantization {
   const float* src_scale;
   const float* dst_scale;
   const std::int32_t* dst_zero_point;
+  bool any;
 
   template <int N>
   TREADLE_DEVICE void apply(Lanes<float, N>& x) const {
+    if (!any) return;
     const auto with = [&](const auto* operand, const auto& combine) {
       if (operand == nullptr) return;
       const auto value = static_cast<float>(*operand);
@@ -78,17 +82,18 @@ struct TransposeTiles {
 
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t middle;
-  std::int64_t column_stride;
+  std::int64_t column_stride;  // The source's.
+  std::int64_t row_stride;     // The destination's.
   int log_height;
-  std::uint32_t across;
-  std::uint32_t down;
-  /// Whether that side's lines all start on a vector. If not, neighbouring threads take
+  Divisor<int> across;
+  Divisor<int> down;
+  /// Whether that side's lines are whole aligned vectors. If not, neighbouring threads take
   /// neighbouring elements.
   bool src_in_vectors;
   bool dst_in_vectors;
-  InlineAxes<max_transposed_rank> src_axes;
-  InlineAxes<max_transposed_rank> dst_axes;
+  /// Both over the flat index of (outer, middle).
+  InlineAxes<max_transposed_rank> src_planes;
+  InlineAxes<max_transposed_rank> dst_planes;
 };
 
 template <int SrcSize, int DstSize>
@@ -99,79 +104,82 @@ struct TransposeKernel : ReorderArguments, TransposeTiles {
   static constexpr int dst_lanes = std::min(8, vector_bytes / DstSize);
 
   struct Tile {
-    std::int64_t corner;  // Its flat index.
     int rows;
     int columns;
+    const std::byte* from;
+    std::byte* to;
     float* values;  // Column by column.
     int swizzle_shift;
 
     /// Spreads the columns that a sub-group reads at once over the banks, four floats at a time.
-    TREADLE_DEVICE float& operator[](int i) const {
-      return values[i ^ (((i >> swizzle_shift) & 7) << 2)];
-    }
+    TREADLE_DEVICE int swizzle(int i) const { return i ^ (((i >> swizzle_shift) & 7) << 2); }
   };
 
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     const int log_width = log_size - log_height;
-    std::uint32_t rest = item.group();
-    const auto next = [&](std::uint32_t count) {
-      const std::uint32_t digit = rest % count;
-      rest /= count;
-      return std::int64_t{digit};
+    int rest = static_cast<int>(item.group());
+    const auto next = [&](const Divisor<int>& count) {
+      const int whole = rest;
+      rest = divide(whole, count);
+      return std::int64_t{whole - rest * count};
     };
     const std::int64_t column = next(across) << log_width;
-    const std::int64_t between = next(static_cast<std::uint32_t>(middle));
     const std::int64_t row = next(down) << log_height;
     const int log_lanes = !dst_in_vectors ? 0 : dst_lanes == 8 ? 3 : 2;
-    const Tile tile{((rest * rows + row) * middle + between) * columns + column,
-                    static_cast<int>(at_most(rows - row, std::int64_t{1} << log_height)),
-                    static_cast<int>(at_most(columns - column, std::int64_t{1} << log_width)),
-                    reinterpret_cast<float*>(local), at_least(log_height + log_lanes, 5)};
-    const std::byte* from = src + locate(src_axes.view(), tile.corner).offset * SrcSize;
-    src_in_vectors ? read_vectors(item, tile, from) : read_elements(item, tile, from);
+    const Tile tile{
+        static_cast<int>(at_most(rows - row, std::int64_t{1} << log_height)),
+        static_cast<int>(at_most(columns - column, std::int64_t{1} << log_width)),
+        src + (locate(src_planes.view(), rest).offset + column * column_stride + row) * SrcSize,
+        dst + (locate(dst_planes.view(), rest).offset + row * row_stride + column) * DstSize,
+        reinterpret_cast<float*>(local),
+        at_least(log_height + log_lanes, 5)};
+    src_in_vectors ? read_vectors(item, tile) : read_elements(item, tile);
     item.barrier();
     dst_in_vectors ? write_vectors(item, tile) : write_elements(item, tile);
   }
 
-  TREADLE_DEVICE void read_vectors(Item item, const Tile& tile, const std::byte* from) const {
+  TREADLE_DEVICE void read_vectors(Item item, const Tile& tile) const {
+    struct alignas(vector_bytes) Quad {
+      float values[4];
+    };
     constexpr int vectors = per_thread / src_lanes;
-    const auto place = [&](int i) { return (i * usual_threads + item.thread()) * src_lanes; };
-    Raw<SrcSize, src_lanes> raw[vectors];
+    constexpr int step = usual_threads * src_lanes;
+    const int place = item.thread() * src_lanes;
+    const int column = place >> log_height;
+    const int row = place & ((1 << log_height) - 1);
+    if (row >= tile.rows) return;
+    const std::byte* from = tile.from + (column * column_stride + row) * SrcSize;
+    const std::int64_t jump = (step >> log_height) * column_stride * SrcSize;
+    Raw<SrcSize, src_lanes> raw[vectors]{};
     unrolled<vectors>([&](int i) {
-      const int column = place(i) >> log_height;
-      const int row = place(i) & ((1 << log_height) - 1);
-      raw[i] = load<SrcSize>(from + (column * column_stride + row) * SrcSize,
-                             Window<src_lanes>::within(row, column < tile.columns ? tile.rows : 0));
+      if (column + (i * step >> log_height) >= tile.columns) return;
+      raw[i] = *reinterpret_cast<const Raw<SrcSize, src_lanes>*>(from + i * jump);
     });
     unrolled<vectors>([&](int i) {
-      struct alignas(vector_bytes) Quad {
-        float values[4];
-      };
       const Lanes<float, src_lanes> x = widen(raw[i], src_type);
+      const int at = tile.swizzle(place + i * step);
       unrolled<src_lanes / 4>([&](int q) {
-        reinterpret_cast<Quad&>(tile[place(i) + 4 * q]) = {
+        reinterpret_cast<Quad&>(tile.values[at ^ 4 * q]) = {
             {x[4 * q], x[4 * q + 1], x[4 * q + 2], x[4 * q + 3]}};
       });
     });
   }
 
-  TREADLE_DEVICE void read_elements(Item item, const Tile& tile, const std::byte* from) const {
-    const auto* elements = reinterpret_cast<const Unsigned<SrcSize>*>(from);
+  TREADLE_DEVICE void read_elements(Item item, const Tile& tile) const {
+    const int column = item.thread() >> log_height;
+    const int row = item.thread() & ((1 << log_height) - 1);
+    const int step = usual_threads >> log_height;
+    if (row >= tile.rows) return;
+    const auto* from =
+        reinterpret_cast<const Unsigned<SrcSize>*>(tile.from) + column * column_stride + row;
     Raw<SrcSize, per_thread> raw{};
     unrolled<per_thread>([&](int i) {
-      const int column = (i * usual_threads + item.thread()) >> log_height;
-      const int row = (i * usual_threads + item.thread()) & ((1 << log_height) - 1);
-      if (row < tile.rows && column < tile.columns) {
-        raw.set(i, elements[column * column_stride + row]);
-      }
+      if (column + i * step < tile.columns) raw.set(i, *from);
+      from += step * column_stride;
     });
     const Lanes<float, per_thread> x = widen(raw, src_type);
-    unrolled<per_thread>([&](int i) { tile[i * usual_threads + item.thread()] = x[i]; });
-  }
-
-  TREADLE_DEVICE std::byte* address(const Tile& tile, int row, int column) const {
-    const std::int64_t index = tile.corner + row * middle * columns;
-    return dst + (locate(dst_axes.view(), index).offset + column) * DstSize;
+    unrolled<per_thread>(
+        [&](int i) { tile.values[tile.swizzle(i * usual_threads + item.thread())] = x[i]; });
   }
 
   template <int N>
@@ -182,31 +190,42 @@ struct TransposeKernel : ReorderArguments, TransposeTiles {
 
   TREADLE_DEVICE void write_vectors(Item item, const Tile& tile) const {
     const int log_width = log_size - log_height;
-#pragma unroll 1
-    for (int i = 0; i < per_thread / dst_lanes; ++i) {
-      const int place = (i * usual_threads + item.thread()) * dst_lanes;
-      const int row = place >> log_width;
-      const int column = place & ((1 << log_width) - 1);
-      if (row >= tile.rows) return;
-      Lanes<float, dst_lanes> x;
-      unrolled<dst_lanes>([&](int j) { x[j] = tile[((column + j) << log_height) + row]; });
-      store(address(tile, row, column), Window<dst_lanes>::within(column, tile.columns), finish(x));
-    }
+    const int first_row = item.thread() * dst_lanes >> log_width;
+    const int column = item.thread() * dst_lanes & ((1 << log_width) - 1);
+    const int step = usual_threads * dst_lanes >> log_width;
+    if (column >= tile.columns) return;
+    std::byte* to = tile.to + (first_row * row_stride + column) * DstSize;
+    Lanes<float, per_thread> x;
+    unrolled<per_thread / dst_lanes>([&](int i) {
+      // The columns of one vector have the same swizzle.
+      const int at = tile.swizzle((column << log_height) + first_row + i * step);
+      unrolled<dst_lanes>([&](int j) { x[i * dst_lanes + j] = tile.values[at ^ j << log_height]; });
+    });
+    using Vectors = Lanes<Raw<DstSize, dst_lanes>, per_thread / dst_lanes>;
+    const auto vectors = __builtin_bit_cast(Vectors, finish(x));
+    unrolled<per_thread / dst_lanes>([&](int i) {
+      if (first_row + i * step < tile.rows)
+        *reinterpret_cast<Raw<DstSize, dst_lanes>*>(to) = vectors[i];
+      to += step * row_stride * DstSize;
+    });
   }
 
   TREADLE_DEVICE void write_elements(Item item, const Tile& tile) const {
     constexpr int batch = 4;
     const int log_width = log_size - log_height;
+    const int column = item.thread() & ((1 << log_width) - 1);
+    const int step = usual_threads >> log_width;
+    if (column >= tile.columns) return;
 #pragma unroll 1
-    for (int first = item.thread(); first < 1 << log_size; first += batch * usual_threads) {
-      const auto row = [&](int j) { return (first + j * usual_threads) >> log_width; };
-      const auto column = [&](int j) { return (first + j * usual_threads) & ((1 << log_width) - 1); };
+    for (int row = item.thread() >> log_width; row < tile.rows; row += batch * step) {
       Lanes<float, batch> x;
-      unrolled<batch>([&](int j) { x[j] = tile[(column(j) << log_height) + row(j)]; });
-      const Raw<DstSize, batch> raw = finish(x);
       unrolled<batch>([&](int j) {
-        if (row(j) >= tile.rows || column(j) >= tile.columns) return;
-        *reinterpret_cast<Unsigned<DstSize>*>(address(tile, row(j), column(j))) = raw.get(j);
+        x[j] = tile.values[tile.swizzle((column << log_height) + row + j * step)];
+      });
+      const Raw<DstSize, batch> raw = finish(x);
+      auto* to = reinterpret_cast<Unsigned<DstSize>*>(tile.to) + row * row_stride + column;
+      unrolled<batch>([&](int j) {
+        if (row + j * step < tile.rows) to[j * step * row_stride] = raw.get(j);
       });
     }
   }
@@ -226,8 +245,9 @@ struct ReorderPass {
     src = pass.steps[0].operand;
     dst = pass.dst;
     conversion = pass.conversion;
-    constexpr std::array order{std::pair{BinaryAlg::sub, DType::s32}, std::pair{BinaryAlg::mul, DType::f32},
-                               std::pair{BinaryAlg::div, DType::f32}, std::pair{BinaryAlg::add, DType::s32}};
+    constexpr std::array order{
+        std::pair{BinaryAlg::sub, DType::s32}, std::pair{BinaryAlg::mul, DType::f32},
+        std::pair{BinaryAlg::div, DType::f32}, std::pair{BinaryAlg::add, DType::s32}};
     std::size_t next = 1;
     for (std::size_t i = 0; i < order.size() && next < pass.steps.size(); ++i) {
       const Step& step = pass.steps[next];
@@ -243,9 +263,14 @@ struct ReorderPass {
 
   ReorderArguments bind(const Call& call) const {
     const auto at = [&](int i) { return scalars[i] < 0 ? nullptr : call.slots[scalars[i]]; };
-    return {call.locate(src), call.locate(dst), src.type, dst.type, conversion,
-            {static_cast<std::int32_t*>(at(0)), static_cast<float*>(at(1)),
-             static_cast<float*>(at(2)), static_cast<std::int32_t*>(at(3))}};
+    return {
+        call.locate(src),
+        call.locate(dst),
+        src.type,
+        dst.type,
+        conversion,
+        {static_cast<std::int32_t*>(at(0)), static_cast<float*>(at(1)), static_cast<float*>(at(2)),
+         static_cast<std::int32_t*>(at(3)), std::ranges::max(scalars) >= 0}};
   }
 
   template <class Visit>
@@ -256,29 +281,70 @@ struct ReorderPass {
 
 constexpr const char* not_a_reorder = "it is more than a copy with one scale and zero point";
 
-TransposeTiles tile(const Program& pass, const Transposition& turn) {
+/// Takes the innermost `size` flat indices off `axes`, as axes of their own. Nothing if they end
+/// in the middle of an axis that they don't divide.
+std::optional<std::vector<Axis>> take_inner(std::vector<Axis>& axes, std::int64_t size) {
+  std::vector<Axis> inner;
+  while (size > 1) {
+    Axis& first = axes.front();
+    const std::int64_t part = std::min(size, first.size);
+    if (size % part != 0 || first.size % part != 0) return {};
+    inner.push_back({part, first.stride});
+    size /= part;
+    first = {first.size / part, first.stride * part};
+    if (first.size == 1) axes.erase(axes.begin());
+  }
+  return inner;
+}
+
+/// A tensor as planes of rows by columns.
+struct Planes {
+  std::int64_t row_stride;
+  std::vector<Axis> axes;
+};
+
+std::optional<Planes> planes_of(std::span<const Axis> all, const Transposition& turn) {
+  std::vector<Axis> outer(all.begin(), all.end());
+  const auto columns = take_inner(outer, turn.columns);
+  if (!columns || columns->size() != 1) return {};
+  auto axes = take_inner(outer, turn.middle);
+  if (!axes) return {};
+  const auto rows = take_inner(outer, turn.rows);
+  if (!rows || rows->size() != 1) return {};
+  axes->insert(axes->end(), outer.begin(), outer.end());
+  if (axes->empty()) axes->push_back({1, 0});
+  if (axes->size() > max_transposed_rank) return {};
+  return Planes{rows->front().stride, *axes};
+}
+
+TransposeTiles tile(const Transposition& turn, const Planes& src, const Planes& dst) {
   const auto log_up = [](std::int64_t size) {
     return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size - 1)));
   };
-  // Square, unless the tensor is narrow in one direction.
+  // Square, unless the tensor is narrow in one direction. No side is longer than a work-group.
   constexpr int log_size = TransposeTiles::log_size;
   const int log_height = std::clamp(
-      std::max(std::min(log_size / 2, log_up(turn.rows)), log_size - log_up(turn.columns)), 3,
-      log_size - 3);
-  const auto tiles = [](std::int64_t size, int log) {
-    return static_cast<std::uint32_t>(((size - 1) >> log) + 1);
-  };
+      std::max(std::min(log_size / 2, log_up(turn.rows)), log_size - log_up(turn.columns)), 4, 8);
+  const auto tiles = [](std::int64_t size, int log) { return ((size - 1) >> log) + 1; };
   return {.rows = turn.rows,
           .columns = turn.columns,
-          .middle = turn.middle,
           .column_stride = turn.column_stride,
+          .row_stride = dst.row_stride,
           .log_height = log_height,
           .across = tiles(turn.columns, log_size - log_height),
           .down = tiles(turn.rows, log_height),
           .src_in_vectors = false,
           .dst_in_vectors = false,
-          .src_axes = InlineAxes<max_transposed_rank>(pass.axes_of(pass.steps[0].operand)),
-          .dst_axes = InlineAxes<max_transposed_rank>(pass.axes_of(pass.dst))};
+          .src_planes = InlineAxes<max_transposed_rank>(src.axes),
+          .dst_planes = InlineAxes<max_transposed_rank>(dst.axes)};
+}
+
+/// Whether all lines of `length` elements, `stride` apart, are whole aligned vectors.
+bool is_in_vectors(const void* data, int size, int lanes, std::int64_t length, std::int64_t stride,
+                   const InlineAxes<max_transposed_rank>& planes) {
+  std::int64_t all = length | stride | lead_of(data, size, lanes);
+  for (const FastAxis& axis : std::span(planes.axes, planes.rank)) all |= axis.stride;
+  return all % lanes == 0;
 }
 
 }  // namespace
@@ -312,30 +378,25 @@ Answer plan_transpose(const Planner&, const MapProblem& problem) {
   ReorderPass reorder;
   if (!reorder.take(pass) || !pass.conversion.is_default()) return not_a_reorder;
   const Transposition turn = find_transposition(pass);
-  if (turn.step != 0 || pass.axes_of(pass.dst)[0].size % turn.columns != 0) {
-    return "the tensors are not contiguous along two different axes";
-  }
+  if (turn.step != 0) return "the tensors are not contiguous along two different axes";
   if (turn.rows < 6 || turn.columns < 6 || turn.rows * turn.columns < 512) {
     return "those axes are too short to fill a tile";
   }
-  if (std::max(reorder.src.rank, reorder.dst.rank) > max_transposed_rank) return "it has too many axes";
+  const std::optional<Planes> src = planes_of(pass.axes_of(reorder.src), turn);
+  const std::optional<Planes> dst = planes_of(pass.axes_of(reorder.dst), turn);
+  if (!src || !dst) return "the tensors don't fall into evenly strided planes";
 
-  const TransposeTiles tiles = tile(pass, turn);
+  const TransposeTiles tiles = tile(turn, *src, *dst);
   const Grid grid{.groups = pass.count / turn.rows / turn.columns * tiles.across * tiles.down,
                   .local_bytes = sizeof(float) << TransposeTiles::log_size};
   const auto run = [reorder, tiles, grid](const Call& call) {
     reorder.with_sizes([&](auto from, auto to) {
       using Kernel = TransposeKernel<decltype(from)::value, decltype(to)::value>;
       Kernel kernel{reorder.bind(call), tiles};
-      const auto aligned = [](const void* data, int size, const auto& axes, int lanes) {
-        return lead_of(data, size, lanes) == 0 &&
-               std::all_of(axes.axes, axes.axes + axes.rank, [&](const FastAxis& axis) {
-                 return axis.stride == 1 || axis.stride % lanes == 0;
-               });
-      };
-      kernel.src_in_vectors = aligned(kernel.src, decltype(from)::value, tiles.src_axes, Kernel::src_lanes);
-      kernel.dst_in_vectors = tiles.columns % Kernel::dst_lanes == 0 &&
-                              aligned(kernel.dst, decltype(to)::value, tiles.dst_axes, Kernel::dst_lanes);
+      kernel.src_in_vectors = is_in_vectors(kernel.src, decltype(from)::value, Kernel::src_lanes,
+                                            tiles.rows, tiles.column_stride, tiles.src_planes);
+      kernel.dst_in_vectors = is_in_vectors(kernel.dst, decltype(to)::value, Kernel::dst_lanes,
+                                            tiles.columns, tiles.row_stride, tiles.dst_planes);
       launch(call.queue, kernel, grid);
     });
   };

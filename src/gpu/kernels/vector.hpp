@@ -39,7 +39,9 @@ struct Window {
   static TREADLE_DEVICE Window within(std::int64_t start, std::int64_t count) {
     const std::int64_t left = count - start;
     return {start, start < 0 ? static_cast<int>(-start) : 0,
-            left >= N ? N : left > 0 ? static_cast<int>(left) : 0};
+            left >= N  ? N
+            : left > 0 ? static_cast<int>(left)
+                       : 0};
   }
   TREADLE_DEVICE bool whole() const { return first == 0 && end == N; }
   TREADLE_DEVICE bool empty() const { return first >= end; }
@@ -60,7 +62,7 @@ using Unsigned = std::conditional_t<
 
 /// N elements of `Size` bytes as they lie in memory. Whole words keep them in few registers.
 template <int Size, int N>
-struct alignas(Size * N < vector_bytes ? Size * N : vector_bytes) Raw {
+struct alignas(Size* N < vector_bytes ? Size * N : vector_bytes) Raw {
   using Bits = Unsigned<Size>;
   using Word = Unsigned<Size == 8 ? 8 : 4>;
   static constexpr int per_word = sizeof(Word) / Size;

@@ -1,6 +1,7 @@
 // The sycl engine: devices and lists.
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "composed/composed.hpp"
 #include "core/fail.hpp"
@@ -12,8 +13,9 @@ namespace treadle::detail::gpu {
 namespace {
 
 constexpr Entry<MapProblem> map_list[] = {
-    {"convert", plan_convert},     {"transpose", plan_transpose}, {"sum", plan_sum},
-    {"pointwise", plan_pointwise}, {"map", plan_map},             {"composed", composed::plan_map},
+    {"convert", plan_convert}, {"transpose", plan_transpose},
+    {"sum", plan_sum},         {"pointwise", plan_pointwise},
+    {"map", plan_map},         {"composed", composed::plan_map},
 };
 constexpr Entry<GroupNormProblem> group_norm_list[] = {
     {"resident", plan_group_norm_by<NormScheme::resident>},
@@ -122,6 +124,16 @@ std::shared_ptr<Device> adopt(const void* native) {
   return made;
 }
 
+/// One context for all engines on a device: the one that a plain queue gets, which in DPC++ is
+/// every such queue's, so that the caller's USM pointers are valid in it.
+sycl::context context_of(const sycl::device& device) {
+  static std::mutex mutex;
+  // Never destroyed, since the SYCL runtime may have shut down by then.
+  static auto& contexts = *new std::unordered_map<sycl::device, sycl::context>;
+  const std::lock_guard lock(mutex);
+  return contexts.try_emplace(device, sycl::queue(device).get_context()).first->second;
+}
+
 std::shared_ptr<Device> open(int index) {
   const std::vector<sycl::device> all = all_devices();
   if (index >= std::ssize(all)) {
@@ -131,9 +143,7 @@ std::shared_ptr<Device> open(int index) {
   const auto gpu = std::ranges::find_if(all, [](const sycl::device& d) { return d.is_gpu(); });
   const sycl::device& device = index >= 0 ? all[index] : gpu != all.end() ? *gpu : all[0];
   std::shared_ptr<Device> made;
-  // The context that queues get by default, so that the caller's plain USM pointers are valid.
-  reporting_errors(
-      [&] { made = std::make_shared<Accelerator>(device, sycl::queue(device).get_context()); });
+  reporting_errors([&] { made = std::make_shared<Accelerator>(device, context_of(device)); });
   return made;
 }
 

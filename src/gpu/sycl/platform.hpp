@@ -16,9 +16,19 @@ struct Item {
   sycl::nd_item<1> item;
 
   std::uint32_t group() const { return item.get_group(0); }
+  int groups() const { return static_cast<int>(item.get_group_range(0)); }
   int thread() const { return static_cast<int>(item.get_local_id(0)); }
   int threads() const { return static_cast<int>(item.get_local_range(0)); }
   void barrier() const { sycl::group_barrier(item.get_group()); }
+  /// A barrier that tells whether any thread's `condition` holds.
+  bool any(bool condition) const {
+    barrier();
+    return sycl::any_of_group(item.get_group(), condition);
+  }
+
+  // Launches never overlap.
+  void wait_for_previous_launch() const {}
+  void allow_next_launch() const {}
 
   int lanes() const { return static_cast<int>(item.get_sub_group().get_max_local_range()[0]); }
   /// A numbering of the work-group in which each sub-group is a run of `lanes()` threads.
@@ -38,7 +48,18 @@ struct Item {
   }
 };
 
+inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) { return sycl::mul_hi(a, b); }
 inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) { return sycl::mul_hi(a, b); }
+
+// SYCL 2020 has no cache hints.
+template <class Vector>
+Vector load_streaming(const Vector* from) {
+  return *from;
+}
+template <class Vector>
+void store_streaming(Vector* to, const Vector& value) {
+  *to = value;
+}
 
 inline float fma(float a, float b, float c) { return sycl::fma(a, b, c); }
 inline float abs(float x) { return sycl::fabs(x); }
@@ -56,12 +77,13 @@ template <class Kernel>
 void launch(Queue& queue, const Kernel& kernel, const Grid& grid) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= max_argument_bytes);
   static_cast<SyclQueue&>(queue).submit([&](sycl::handler& handler) {
-    const sycl::local_accessor<sycl::uint4> local(grid.local_bytes / sizeof(sycl::uint4) + 1, handler);
+    const sycl::local_accessor<sycl::uint4> local(grid.local_bytes / sizeof(sycl::uint4) + 1,
+                                                  handler);
     const auto threads = static_cast<std::size_t>(grid.threads);
-    handler.parallel_for<Kernel>(
-        sycl::nd_range<1>(grid.groups * threads, threads), [=](sycl::nd_item<1> item) {
-          kernel(Item{item}, reinterpret_cast<std::byte*>(&local[0]));
-        });
+    handler.parallel_for<Kernel>(sycl::nd_range<1>(grid.groups * threads, threads),
+                                 [=](sycl::nd_item<1> item) {
+                                   kernel(Item{item}, reinterpret_cast<std::byte*>(&local[0]));
+                                 });
   });
 }
 

@@ -6,6 +6,14 @@
 #include "treadle/sycl.hpp"
 
 namespace treadle::detail::gpu {
+namespace {
+
+bool is_complete(const sycl::event& event) {
+  return event.get_info<sycl::info::event::command_execution_status>() ==
+         sycl::info::event_command_status::complete;
+}
+
+}  // namespace
 
 void reporting_errors(const std::function<void()>& work) {
   try {
@@ -37,13 +45,17 @@ void SyclQueue::start(const Routine& routine, const Call& call, bool own_scratch
   auto* given = static_cast<SyclEvents*>(events);
   const std::lock_guard lock(mutex_);
   reporting_errors([&] {
-    after_ = given != nullptr ? given->after : std::vector{last_in_order_};
+    after_ = given != nullptr ? given->after : std::exchange(unordered_, {});
+    if (given == nullptr) after_.push_back(last_in_order_);
     if (own_scratch) after_.push_back(last_on_scratch_);
     routine.run(call);
     // An empty problem launches nothing, and its event must still follow the others.
     if (after_.size() != 1) submit([](sycl::handler& handler) { handler.single_task([] {}); });
     (given != nullptr ? given->done : last_in_order_) = after_[0];
     if (own_scratch) last_on_scratch_ = after_[0];
+    if (given == nullptr || queue_.is_in_order()) return;
+    if (unordered_.size() == unordered_.capacity()) std::erase_if(unordered_, is_complete);
+    unordered_.push_back(after_[0]);
   });
 }
 
@@ -76,9 +88,9 @@ double SyclQueue::time(const std::function<void()>& call) {
     const std::unique_ptr<sycl::uint4, decltype(restore)> memory(
         sycl::malloc_device<sycl::uint4>(words, usual), restore);
     if (!memory) fail(ErrorCode::out_of_memory, "sycl: no room to flush the cache");
-    queue_ = sycl::queue(usual.get_context(), device,
-                         {sycl::property::queue::in_order(),
-                          sycl::property::queue::enable_profiling()});
+    queue_ =
+        sycl::queue(usual.get_context(), device,
+                    {sycl::property::queue::in_order(), sycl::property::queue::enable_profiling()});
     sycl::uint4* flush = memory.get();
     queue_.memset(flush, 0, words * sizeof *flush);
     const sycl::event start = queue_.parallel_for(words, [=](std::size_t i) {

@@ -27,9 +27,10 @@ class SyclQueue final : public Queue {
 
  private:
   sycl::queue queue_;
-  std::mutex mutex_;                // Held while a call is started.
-  std::vector<sycl::event> after_;  // What the next command waits for.
-  sycl::event last_in_order_;       // The end of the last call that gave no events.
+  std::mutex mutex_;                    // Held while a call is started.
+  std::vector<sycl::event> after_;      // What the next command waits for.
+  sycl::event last_in_order_;           // The end of the last call that gave no events.
+  std::vector<sycl::event> unordered_;  // The ends of those since then that did.
   sycl::event last_on_scratch_;
 };
 
