@@ -7,7 +7,7 @@ function(treadle_add_sycl name output)
   separate_arguments(flags NATIVE_COMMAND "${TREADLE_SYCL_FLAGS}")
   # DPC++ defaults to fast math, and to one device program that is compiled whole at first use.
   list(APPEND flags -fsycl -fsycl-targets=${TREADLE_SYCL_TARGETS} -O2 -fp-model=precise
-       -ffp-contract=off -Wno-overriding-option -fsycl-device-code-split=per_kernel)
+       -ffp-contract=off -Wno-overriding-option -fsycl-device-code-split=per_kernel -no-intel-lib)
 
   set(includes)
   set(libraries)
@@ -38,7 +38,7 @@ function(treadle_add_sycl name output)
   get_filename_component(runtime "${TREADLE_SYCL_COMPILER}/../../lib" ABSOLUTE)
   add_custom_command(
     OUTPUT "${output}"
-    COMMAND "${TREADLE_SYCL_COMPILER}" ${flags} ${objects} ${libraries} ${arg_LINK} -no-intel-lib
+    COMMAND "${TREADLE_SYCL_COMPILER}" ${flags} ${objects} ${libraries} ${arg_LINK}
             "-Wl,-rpath,$ORIGIN/../lib:${runtime}" -o "${output}"
     DEPENDS ${objects} ${arg_LIBRARIES}
     COMMENT "Linking ${name} with SYCL"

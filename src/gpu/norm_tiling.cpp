@@ -14,7 +14,9 @@ using Int = std::int64_t;
 constexpr Int least_vectors = 4;
 
 /// Work-groups that the device holds at once.
-Int filling(const DeviceFacts& device) { return Int{3} * device.multiprocessors; }
+Int filling(const NormKernelFacts& kernel, const DeviceFacts& device) {
+  return Int{kernel.resident} * device.multiprocessors;
+}
 
 Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
 Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
@@ -43,8 +45,8 @@ Block lay_out_last(const NormShape& shape, const NormKernelFacts& kernel, const 
   constexpr Int most_splits = 48;
   Int wanted = kernel.lanes * std::max(Int{8}, threads * least_vectors / shape.positions);
   if (!whole_groups) {
-    wanted = std::max(wanted, shape.channels * std::min(shape.samples, filling(device)) *
-                                  most_splits / filling(device));
+    wanted = std::max(wanted, shape.channels * std::min(shape.samples, filling(kernel, device)) *
+                                  most_splits / filling(kernel, device));
   }
   const Int most_units = std::min(divide_up(wanted, unit), widest / unit);
   const Int units = divide_up(shape.channels, unit);
@@ -102,7 +104,7 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
     if (scheme == NormScheme::cluster) {
       splits = 2;
       while (splits < device.max_cluster &&
-             (vectors > splits * best_vectors || is_too_few(filling(device) / 2))) {
+             (vectors > splits * best_vectors || is_too_few(filling(kernel, device) / 2))) {
         splits *= 2;
       }
       if (vectors < splits) return "a group is too small to share";
@@ -111,9 +113,9 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
     if (is_too_few(device.multiprocessors)) return "there are too few groups to fill the device";
   } else {
     // Whole waves of work-groups, and runs short enough that their f32 sums don't drift.
-    const Int waves = tiles > filling(device) / 4 ? 4 : 1;
+    const Int waves = tiles > filling(kernel, device) / 4 ? 4 : 1;
     const auto for_accuracy = static_cast<Int>(std::sqrt(static_cast<double>(vectors) / 64));
-    splits = std::min(filling(device) * waves / tiles, divide_up(vectors, least_vectors));
+    splits = std::min(filling(kernel, device) * waves / tiles, divide_up(vectors, least_vectors));
     splits = std::max({splits, for_accuracy, divide_up(shape.positions, 1 << 29)});
   }
   const Int tile_positions =
@@ -123,7 +125,8 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
   // Sums for each channel are a small share of the tensor only if they stand for many positions.
   Int task_samples = 1;
   if (kernel.keeps_channels && scheme == NormScheme::resident) {
-    task_samples = std::clamp<Int>(tiles / filling(device), 1, divide_up(128, shape.positions));
+    task_samples =
+        std::clamp<Int>(tiles / filling(kernel, device), 1, divide_up(128, shape.positions));
   }
   const double count = static_cast<double>(shape.group_channels() * shape.positions);
   tiling = {.samples = shape.samples,

@@ -54,6 +54,7 @@ struct NormKernelFacts {
   int lanes;            ///< Of a thread's vector.
   int element_bytes;    ///< That the inputs have at one position.
   bool keeps_channels;  ///< It writes sums for each channel of each work-group to scratch.
+  int resident = 3;     ///< Usual work-groups that fit on a multiprocessor.
 };
 
 /// Returns why the scheme doesn't suit the problem, or null.

@@ -149,15 +149,14 @@ TREADLE_MATH Real scaled_pow(float factor, Real x, float power, float power_low 
   Real result = scale_by(fma(excess, mantissa, mantissa),
                          clamp(n + factor_exponent, Real(-160.0F), Real(160.0F)));
 
+  const auto whole = (nearest(Real(power)) == power) & (Real(power_low) == 0.0F);
+  result = select((x >= 0.0F) | whole, result, Real(not_a_number));
   const float at_zero = factor * (power > 0 ? 0.0F : infinity);
   const float at_infinity = factor * (power > 0 ? infinity : 0.0F);
   result = select(magnitude == 0.0F, Real(at_zero), result);
   result = select(magnitude == infinity, Real(at_infinity), result);
 
-  const auto whole = (nearest(Real(power)) == power) & (Real(power_low) == 0.0F);
   const auto odd = whole & (nearest(Real(power * 0.5F)) != power * 0.5F);
-  const auto undefined = is_nan(x) | ((x < 0.0F) & (x > -infinity) & !whole);
-  result =
-      select(undefined, Real(not_a_number), select(odd, result * copysign(Real(1.0F), x), result));
+  result = select(is_nan(x), x, select(odd, result * copysign(Real(1.0F), x), result));
   return select(Real(power) == 0.0F, Real(factor), result);
 }

@@ -180,6 +180,31 @@ struct Instruction<SmallFloat<F>, float> {
     const bool overflows = O == Overflow::standard && fabsf(x) >= first_overflow;
     return from_bits<SmallFloat<F>>(pair + (overflows ? 1 : 0));
   }
+
+  /// Rounding twice in one direction is rounding once, and a code is the top of an f16 (e4m3's
+  /// after scaling).
+  template <Rounding R, Overflow O>
+    requires(R != Rounding::nearest_even && R != Rounding::stochastic)
+  static __device__ SmallFloat<F> run(float x) {
+    constexpr int dropped = F16::fraction_bits - F::fraction_bits;
+    if constexpr (std::is_same_v<F, E4M3>) {
+      // In the same direction, so that the smallest floats don't vanish.
+      if constexpr (R == Rounding::down) {
+        asm("mul.rm.f32 %0, %0, 0f3b800000;" : "+f"(x));
+      } else {
+        asm("mul.rp.f32 %0, %0, 0f3b800000;" : "+f"(x));
+      }
+    }
+    const std::uint32_t bits =
+        Instruction<SmallFloat<F16>, float>::template run<R, Overflow::standard>(x).bits();
+    const std::uint32_t magnitude = bits & F16::magnitude_mask;
+    const bool away = R != Rounding::toward_zero && (R == Rounding::up) == (bits == magnitude);
+    const bool may_overflow = O == Overflow::standard && (away || magnitude == F16::overflow);
+    const std::uint32_t code = smaller((magnitude + (away ? (1U << dropped) - 1 : 0)) >> dropped,
+                                       may_overflow ? F::overflow : F::max_finite);
+    return from_bits<SmallFloat<F>>(magnitude > F16::overflow ? F::magnitude_mask
+                                                              : code | (bits >> 8 & F::sign_mask));
+  }
 };
 
 #elif defined(__SYCL_DEVICE_ONLY__)

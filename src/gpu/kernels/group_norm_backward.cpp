@@ -63,12 +63,14 @@ struct GroupNormBackwardArguments {
 
 template <bool Last, class T, bool Whole>
 struct GroupNormBackwardKernel : GroupNormBackwardArguments {
-  static constexpr int max_threads = max_norm_threads;
-  static constexpr int min_resident = 2;
+  // Two usual work-groups with 128 registers a thread beat three with 80.
+  static constexpr int max_threads = 2 * usual_threads;
+  static_assert(max_threads >= max_norm_threads);
+  static constexpr int min_resident = 1;
   static constexpr bool waits_itself = true;
   static constexpr int size = sizeof(T);
   static constexpr int lanes = vector_bytes / size;
-  static constexpr int batch = Whole ? 2 : 1;
+  static constexpr int batch = Whole ? 4 : 2;
   using Walk = NormWalk<Last, lanes, Whole>;
   static constexpr int width = Walk::width;
   using Floats = Lanes<float, width>;
@@ -356,7 +358,8 @@ Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& p
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
                                .lanes = vector_bytes / size,
                                .element_bytes = 2 * size,
-                               .keeps_channels = true};
+                               .keeps_channels = true,
+                               .resident = 2};
   NormTiling tiling{};
   if (const char* reason = choose_tiling(problem, kernel, facts_of(planner), scheme, tiling)) {
     return reason;

@@ -99,10 +99,10 @@ inline constexpr int max_summed = 64;
 template <class T>
 struct SumKernel {
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = 5;
+  static constexpr int min_resident = 4;
   static constexpr int size = sizeof(T);
   static constexpr int lanes = vector_bytes / size;
-  static constexpr int batch = 4;
+  static constexpr int batch = 8;
 
   FlatRange<lanes> range;
   std::byte* dst;

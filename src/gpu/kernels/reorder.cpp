@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -48,7 +49,8 @@ template <int SrcSize, int DstSize>
 struct ConvertKernel : ReorderArguments {
   static constexpr int max_threads = usual_threads;
   static constexpr int min_resident = 5;
-  static constexpr int lanes = std::min(8, vector_bytes / std::max(SrcSize, DstSize));
+  // Rounding to bytes leaves few instructions to spare, and longer vectors need fewer.
+  static constexpr int lanes = DstSize == 1 ? 8 : vector_bytes / std::max(SrcSize, DstSize);
   static constexpr int vectors = 16 / lanes;
 
   FlatRange<lanes, vectors> range;
@@ -65,10 +67,32 @@ struct ConvertKernel : ReorderArguments {
       const Window<lanes> window = range.window(item, i);
       Lanes<float, lanes> x = widen(raw[0], src_type);
       requantization.apply(x);
-      const auto random = [&](int lane) { return random_bits(*seed, window.start + lane); };
-      store(dst + window.start * DstSize, window, narrow<DstSize>(x, dst_type, conversion, random));
+      store(dst + window.start * DstSize, window, round(x, window));
       unrolled<vectors - 1>([&](int j) { raw[j] = raw[j + 1]; });
     }
+  }
+
+  /// With the mode known at compile time, a device can use its own instructions.
+  TREADLE_DEVICE Raw<DstSize, lanes> round(Lanes<float, lanes> x, Window<lanes> window) const {
+    if (conversion.keep_bits) return narrow<DstSize>(x, dst_type, true);
+    return with_type_of_size<DstSize>(dst_type, [&](auto type) {
+      using T = typename decltype(type)::type;
+      if (!std::is_integral_v<T> && conversion.overflow == Overflow::saturate) {
+        constexpr auto largest = static_cast<float>(std::numeric_limits<T>::max());
+        unrolled<lanes>(
+            [&](int i) { x[i] = is_nan(x[i]) ? x[i] : clamp(x[i], -largest, largest); });
+      }
+      return with_rounding(conversion.rounding, [&](auto mode) {
+        constexpr Rounding Mode = decltype(mode)::value;
+        Raw<DstSize, lanes> raw{};
+        unrolled<lanes>([&](int i) {
+          const std::uint32_t random =
+              Mode == Rounding::stochastic ? random_bits(*seed, window.start + i) : 0;
+          raw.set(i, __builtin_bit_cast(Unsigned<DstSize>, convert<T, Mode>(x[i], random)));
+        });
+        return raw;
+      });
+    });
   }
 };
 
