@@ -141,7 +141,7 @@ TREADLE_MATH void prefetch(const T* from, int count) {
 /// Blocks alternate between loading and computing, and this keeps the memory busy meanwhile.
 template <class T>
 TREADLE_MATH void prefetch_ahead(const T* from, int count) {
-  prefetch(from + prefetch_distance / sizeof(T), count);
+  prefetch(reinterpret_cast<const char*>(from) + prefetch_distance, count * sizeof(T));
 }
 
 #include "math/elementary-inl.hpp"

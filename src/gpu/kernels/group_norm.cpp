@@ -313,7 +313,7 @@ class GroupNormRoutine final : public Routine {
 
   void run(const Call& call) const override {
     const NormTensor src(call.slots[slots_.src], layout_.src, size_of(type_));
-    if (!activation_) {
+    if (!activation_ || !layout_.dst) {
       return start(call, src, ChainAccess{bind_inline<false>(layout_.epilogue, call), type_});
     }
     const NormTensor dst(call.slots[slots_.dst], *layout_.dst, src.size);
