@@ -34,8 +34,8 @@ class Problems : public OnEachEngine {
   }
 
   /// Also checks that the file reaches the given entries of the GPU's or the CPU's list.
-  void check_hard(const char* name, std::set<std::string> on_gpu,
-                  std::set<std::string> on_cpu) const {
+  void check_hard(const char* name, const std::set<std::string>& on_gpu,
+                  const std::set<std::string>& on_cpu) const {
     const std::set<std::string> ran =
         check(std::filesystem::path(TREADLE_PROBLEMS) / name,
               {{}, {.seed = 2, .misalignment = 1, .special_values = true}});

@@ -82,9 +82,9 @@ void Settings::set(std::string_view option, std::string_view value) {
   if (filters_.set(option, value)) return;
   const auto found = std::ranges::find(driver_->options, option, &Option::name);
   if (found == driver_->options.end()) {
-    Items names;
-    for (const Option& known : driver_->options) names.push_back(known.name);
-    bad_value("--{} has no such option; it has --{}", name_, fmt::join(names, ", --"));
+    std::string names;
+    for (const Option& known : driver_->options) names += text_of(", --{}", known.name);
+    bad_value("--{} has no such option; it has {}", name_, names.substr(2));
   }
   const Items items = split(value, ',');
   for (const std::string_view item : items) {

@@ -85,9 +85,8 @@ bool read_bool(std::string_view text) {
 
 std::int64_t read_integer(std::string_view text) {
   std::int64_t value = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, status] = std::from_chars(text.data(), last, value);
-  if (status != std::errc{} || end != last) bad_value("'{}' must be a 64-bit integer", text);
+  const auto [end, status] = std::from_chars(text.begin(), text.end(), value);
+  if (status != std::errc{} || end != text.end()) bad_value("'{}' must be a 64-bit integer", text);
   return value;
 }
 

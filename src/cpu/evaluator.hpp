@@ -19,7 +19,9 @@ struct alignas(cache_line) BlockBuffer {
 
 template <class Real>
 Real* align_to_line(Real* pointer) {
-  return pointer + (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
+  const std::size_t skip =
+      (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
+  return pointer + skip;
 }
 
 /// Runs a program on blocks of its flat index: the map kernel, and every other kernel's epilogue.

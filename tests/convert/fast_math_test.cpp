@@ -4,7 +4,7 @@
 
 #include "host_checks.hpp"
 
-#ifndef __FAST_MATH__
+#if !defined(__FAST_MATH__) && !defined(__clang_analyzer__)
 #error "compile this file with -ffast-math"
 #endif
 

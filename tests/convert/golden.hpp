@@ -109,6 +109,7 @@ inline void expect_digest(const Record& record, Depth depth, u64 digest) {
 /// edge inputs of all functions from a type of that kind and width, and `count` more.
 inline std::vector<u64> sample_inputs(Type type, u64 count) {
   std::vector<u64> inputs;
+  inputs.reserve(count);
   for (u64 i = 0; i < (type.width <= 8 ? u64{1} << type.width : count); ++i) {
     inputs.push_back(type.width <= 8 ? i : type.width == 16 ? mix(i) & 0xffff : generate(type, i));
   }

@@ -105,7 +105,8 @@ TEST(ValueTypes, MixedExpressionsAreUnambiguous) {
   static_assert(std::is_same_v<decltype(b + b), bfloat16> && std::is_same_v<decltype(-h), half>);
   static_assert(std::is_same_v<decltype(b * 2.0f), float>);
   static_assert(std::is_same_v<decltype(2.0 * b), double>);
-  static_assert(std::is_same_v<decltype(b + h), float> && std::is_same_v<decltype(b / 2), float>);
+  static_assert(std::is_same_v<decltype(b + h), float>);
+  static_assert(std::is_same_v<decltype(b / 2), float>);
   static_assert(!std::is_convertible_v<half, bfloat16> && std::is_constructible_v<bfloat16, half>);
   EXPECT_TRUE(h < b);
   EXPECT_EQ(b += h, 2.5f);
