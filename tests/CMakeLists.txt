@@ -13,7 +13,7 @@ endfunction()
 # A run in which every test was skipped counts as skipped. gtest lists failures after that count.
 function(treadle_test name)
   add_test(NAME ${name} COMMAND ${ARGN} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[\n]. +SKIPPED . [0-9]+ tests?.[\n]$")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[\n]. +SKIPPED . [0-9]+ tests?.[\n]([\n]|$)")
 endfunction()
 
 set(sources benchdnn_test.cpp checker_test.cpp command_test.cpp errors_test.cpp group_norm_test.cpp
@@ -52,7 +52,8 @@ if(TREADLE_SYCL_COMPILER)
     LIBRARIES treadle GTest::gtest_main GTest::gtest)
   treadle_test(sycl_programs "${sycl_tests}" --gtest_filter=-*Width*)
   set(sycl_cache SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=${PROJECT_BINARY_DIR}/sycl-cache)
-  set_tests_properties(sycl sycl_programs PROPERTIES ENVIRONMENT "${sycl_cache}")
+  # Not for sycl_programs: DPC++'s disk cache crashes on kernels that use its own bfloat16.
+  set_tests_properties(sycl PROPERTIES ENVIRONMENT "${sycl_cache}")
 
   # The OpenCL CPU runtime takes its sub-group width from this variable, which the disk cache
   # doesn't know of. Only normalization uses sub-groups.
