@@ -10,10 +10,10 @@ function(treadle_test_program name)
   treadle_carry(${name} GTest::gtest_main)
 endfunction()
 
-# A run in which every test was skipped counts as skipped. gtest lists failures after that count.
+# A run in which every test was skipped counts as skipped. gtest lists any failure after them.
 function(treadle_test name)
-  add_test(NAME ${name} COMMAND ${ARGN} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[\n]. +SKIPPED . [0-9]+ tests?.[\n]([\n]|$)")
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[\n](. +SKIPPED [^\n]*[\n])+([\n]|$)")
 endfunction()
 
 set(sources benchdnn_test.cpp checker_test.cpp command_test.cpp errors_test.cpp group_norm_test.cpp
