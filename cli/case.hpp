@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -21,6 +22,12 @@ struct Case {
   std::set<std::string> optional{};
   /// Arguments whose every element has this value; the others are random.
   std::map<std::string, double> constants{};
+  /// Arguments that need values of their own kind, such as saved indices: from an element's
+  /// position and 64 random bits to its value.
+  std::map<std::string, std::function<double(const Dims&, std::uint64_t)>> draws{};
+  /// Whether inputs may hold huge and infinite values. A long sum of them would leave no output
+  /// with anything to check.
+  bool takes_special_values = true;
   /// The output shares the memory of the first input, or of diff_dst, where their descriptors
   /// allow it.
   bool in_place = false;

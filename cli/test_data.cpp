@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/element.hpp"
+#include "reference/reference.hpp"
 
 namespace treadle::cli {
 namespace {
@@ -59,13 +60,11 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
   if (name.ends_with(".zero_point")) return uniform(-8, 8);
   if (name == "condition") return [](std::uint64_t bits) { return static_cast<double>(bits & 1); };
 
-  const bool normalizes = std::holds_alternative<GroupNorm>(problem.op) ||
-                          std::holds_alternative<GroupNormBackward>(problem.op);
   switch (argument.desc.dtype()) {
     case DType::s8: return uniform(-128.49, 127.49);
     case DType::u8: return uniform(-0.49, 255.49);
     case DType::s32:
-      if (normalizes) return uniform(-1000, 1000);
+      if (!problem.takes_special_values) return uniform(-1000, 1000);
       // Small values meet in comparisons, and large ones show a detour through f32.
       return [](std::uint64_t bits) {
         const double limit = std::array{4.0, 300.0, 1e8, 0x1p31}[bits & 3];
@@ -74,7 +73,7 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
     default: break;
   }
   Draw usual = uniform(needs_positive_input(problem.op) && name != "diff_dst" ? 0.01 : -3, 4);
-  if (!special || normalizes) return usual;
+  if (!special || !problem.takes_special_values) return usual;
   return
       [usual](std::uint64_t bits) { return (bits & 3) == 0 ? usual(bits) : special_value(bits); };
 }
@@ -102,6 +101,17 @@ void fill_with_data(const Case& problem, const detail::Argument& argument, int s
           detail::write(memory + i * size_of(type), type, draw(mix(key + i * 0x9e3779b97f4a7c15)));
         }
       });
+
+  const auto own = problem.draws.find(argument.name);
+  if (own == problem.draws.end()) return;
+  const detail::Arguments alone{argument};
+  void* const first[] = {memory + argument.desc.origin()};
+  const auto put = [&](int, const Dims& position, std::int64_t index, auto) {
+    detail::write(memory + argument.desc.origin() + argument.desc.offset(position) * size_of(type),
+                  type, own->second(position, mix(key + index * 0x9e3779b97f4a7c15)));
+  };
+  detail::reference::Job{alone, first, threads, put}.fill(
+      0, [](const Dims&) { return detail::reference::Estimate{}; });
 }
 
 }  // namespace treadle::cli

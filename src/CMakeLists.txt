@@ -1,6 +1,7 @@
-file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
-file(GLOB composed CONFIGURE_DEPENDS composed/*.cpp)
-file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
+file(GLOB internal CONFIGURE_DEPENDS core/*_problem.cpp ops/*.cpp composed/*.cpp reference/*.cpp)
+file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp)
+list(FILTER cpu EXCLUDE REGEX "/threads.cpp$")
+file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/*_kernels.cpp)
 
 # What the library, the GPU engines, the command and the tests each link for themselves, so that
 # libtreadle.so exports only the public API.
@@ -9,14 +10,10 @@ add_library(
   core/check_call.cpp
   core/choose.cpp
   core/fail.cpp
-  core/map_problem.cpp
-  core/norm_problem.cpp
   core/overlap.cpp
   core/program.cpp
   cpu/threads.cpp
-  ${ops}
-  ${composed}
-  ${reference})
+  ${internal})
 target_include_directories(treadle_internal PUBLIC . ../include)
 target_link_libraries(treadle_internal PUBLIC Threads::Threads)
 target_include_directories(
@@ -32,14 +29,7 @@ add_library(
   core/tag.cpp
   core/tensor.cpp
   core/transfer.cpp
-  cpu/device.cpp
-  cpu/evaluator.cpp
-  cpu/group_norm.cpp
-  cpu/group_norm_backward.cpp
-  cpu/map.cpp
-  cpu/map_kernels.cpp
-  cpu/norm_kernels.cpp
-  cpu/norm_tiles.cpp)
+  ${cpu})
 add_library(Treadle::treadle ALIAS treadle)
 target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC ../include)
@@ -51,7 +41,7 @@ set_target_properties(treadle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
                                          INSTALL_RPATH "$ORIGIN")
 # Without these, gcc leaves independent chains of instructions one after the other.
 set_source_files_properties(
-  cpu/map_kernels.cpp cpu/norm_kernels.cpp PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fpeel-loops>")
+  ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fpeel-loops>")
 treadle_carry(treadle hwy::hwy)
 
 add_subdirectory(gpu)

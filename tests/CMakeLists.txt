@@ -16,8 +16,8 @@ function(treadle_test name)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[\n](. +SKIPPED [^\n]*[\n])+([\n]|$)")
 endfunction()
 
-set(sources benchdnn_test.cpp checker_test.cpp command_test.cpp errors_test.cpp group_norm_test.cpp
-            map_test.cpp norm_tiling_test.cpp problems_test.cpp tensor_test.cpp threads_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER sources EXCLUDE REGEX "_interop_test.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 treadle_test_program(treadle_tests ${sources})
 treadle_test(core treadle_tests --gtest_filter=-On/*)

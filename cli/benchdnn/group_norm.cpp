@@ -31,6 +31,7 @@ Case make(Combination& given) {
   const auto [src, dst, diff_src] = read_data_tensors(given, dims, direction.forward);
 
   Case problem;
+  problem.takes_special_values = false;
   if (flag('C')) problem.optional.insert("scale");
   if (direction.forward) {
     GroupNorm op = common(GroupNorm{.src = src, .dst = dst, .post_ops = read_post_ops(given, dst)});

@@ -3,6 +3,8 @@
 // Implementations made of other list entries, for every engine.
 
 #include "core/implementation.hpp"
+#include "core/map_problem.hpp"
+#include "core/norm_problem.hpp"
 
 namespace treadle::detail::composed {
 

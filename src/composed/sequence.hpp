@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/choose.hpp"
+#include "core/map_problem.hpp"
 
 namespace treadle::detail::composed {
 

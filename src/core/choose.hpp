@@ -17,7 +17,7 @@ class Choice {
 
   template <class Problem>
   Choice& ask_list(const Problem& problem) {
-    for (const Entry<Problem>& entry : std::get<List<Problem>>(planner_.device.lists)) {
+    for (const Entry<Problem>& entry : planner_.device.lists.of<Problem>()) {
       if (should_ask(entry.name)) record(entry.name, entry.plan(planner_, problem));
     }
     return *this;

@@ -5,11 +5,11 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <tuple>
+#include <typeindex>
+#include <utility>
 #include <vector>
 
-#include "core/map_problem.hpp"
-#include "core/norm_problem.hpp"
+#include "core/program.hpp"
 #include "treadle/plan.hpp"
 
 namespace treadle::detail {
@@ -57,6 +57,20 @@ class Routine {
   std::size_t scratch_bytes_ = 0;
 };
 
+/// A routine that calls a function object.
+template <class Run>
+std::unique_ptr<Routine> routine_of(Run run, std::size_t scratch_bytes = 0) {
+  class Adapter final : public Routine {
+   public:
+    Adapter(Run run, std::size_t bytes) : run_(std::move(run)) { reserve(bytes); }
+    void run(const Call& call) const override { run_(call); }
+
+   private:
+    Run run_;
+  };
+  return std::make_unique<Adapter>(std::move(run), scratch_bytes);
+}
+
 /// A routine, or the reason for a refusal.
 struct Answer {
   template <class R>
@@ -82,6 +96,28 @@ template <class Problem>
 using List = std::span<const Entry<Problem>>;
 
 /// An engine's implementations of each kind of problem, best first.
-using Lists = std::tuple<List<MapProblem>, List<GroupNormProblem>, List<GroupNormBackwardProblem>>;
+class Lists {
+ public:
+  template <class Problem, std::size_t N>
+  void add(const Entry<Problem> (&entries)[N]) {
+    lists_.push_back({typeid(Problem), entries, N});
+  }
+
+  template <class Problem>
+  List<Problem> of() const {
+    for (const auto& [kind, entries, count] : lists_) {
+      if (kind == typeid(Problem)) return {static_cast<const Entry<Problem>*>(entries), count};
+    }
+    return {};
+  }
+
+ private:
+  struct Any {
+    std::type_index kind;
+    const void* entries;
+    std::size_t count;
+  };
+  std::vector<Any> lists_;
+};
 
 }  // namespace treadle::detail

@@ -171,13 +171,7 @@ void Primitive<Op>::run(const PlanState& state, const Stream& stream, const type
   out_of_memory(Traits<Op>::name);
 }
 
-template struct Primitive<GroupNorm>;
-template struct Primitive<GroupNormBackward>;
-template struct Primitive<Sum>;
-template struct Primitive<Eltwise>;
-template struct Primitive<EltwiseBackward>;
-template struct Primitive<Binary>;
-template struct Primitive<Reorder>;
+#include "core/instances-inl.hpp"
 
 }  // namespace treadle::detail
 

@@ -9,26 +9,11 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "composed/composed.hpp"
 #include "core/fail.hpp"
+#include "cpu/lists.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
-
-// The engine's lists. The core ends each with the reference.
-constexpr Entry<MapProblem> map_list[] = {
-    {"copy", plan_copy},
-    {"map", plan_map},
-    {"composed", composed::plan_map},
-};
-constexpr Entry<GroupNormProblem> group_norm_list[] = {
-    {"norm", plan_group_norm},
-    {"composed", composed::plan_group_norm},
-};
-constexpr Entry<GroupNormBackwardProblem> group_norm_backward_list[] = {
-    {"norm", plan_group_norm_backward},
-    {"composed", composed::plan_group_norm_backward},
-};
 
 struct Isa {
   std::string_view name;
@@ -91,7 +76,7 @@ CpuDevice::CpuDevice(const CpuOptions& options)
   cache_bytes_ = reported > 0 ? std::min(reported, most_cache) : most_cache;
   name = choose_isa(options.isa).full_name();
   description = describe(target, threads.count());
-  lists = {map_list, group_norm_list, group_norm_backward_list};
+  add_lists(lists);
 }
 
 void* CpuDevice::allocate(std::size_t bytes) const {

@@ -37,9 +37,4 @@ inline const CpuDevice& device_of(const Planner& planner) {
 /// One for each instruction set of the build, best first.
 std::vector<DeviceInfo> devices();
 
-Answer plan_copy(const Planner& planner, const MapProblem& problem);
-Answer plan_map(const Planner& planner, const MapProblem& problem);
-Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem);
-Answer plan_group_norm_backward(const Planner& planner, const GroupNormBackwardProblem& problem);
-
 }  // namespace treadle::detail::cpu

@@ -1,6 +1,7 @@
 #include <cstring>
 #include <memory>
 
+#include "core/map_problem.hpp"
 #include "cpu/evaluator.hpp"
 
 namespace treadle::detail::cpu {

@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "core/norm_problem.hpp"
 #include "cpu/evaluator.hpp"
 
 namespace treadle::detail::cpu {

@@ -1,7 +1,8 @@
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 
-# The choice of tiles needs no GPU compiler, and is tested without one.
-target_sources(treadle_internal PRIVATE norm_tiling.cpp)
+# The lists and the choice of tiles need no GPU compiler, and tiles are tested without one.
+file(GLOB planning CONFIGURE_DEPENDS *.cpp)
+target_sources(treadle_internal PRIVATE ${planning})
 
 if(TREADLE_CUDA)
   # The same sources as SYCL builds; this property holds only in this folder's targets.

@@ -10,6 +10,13 @@
 
 namespace treadle::detail::gpu {
 
+/// How a normalization's work-groups come by the sums of a whole group of channels.
+enum class NormScheme : std::uint8_t {
+  resident,  ///< One work-group has all of it.
+  cluster,   ///< The work-groups of a cluster share it.
+  split,     ///< Any work-groups share it, and meet in scratch between two launches.
+};
+
 inline constexpr int max_norm_threads = 384;
 
 /// A work-group takes a tile of channels by positions, in each of `task_samples` samples. Its

@@ -5,41 +5,13 @@
 #include <vector>
 
 #include "reference/reference.hpp"
+#include "reference/total.hpp"
 
 namespace treadle::detail::reference {
 namespace {
 
 /// What the reciprocal square root, an element-wise function, may lose: 4 ulp.
 constexpr double root_error = 0x1p-21;
-
-/// A sum, and what the contract allows it.
-class Total {
- public:
-  void add(double term) {
-    sum_ += term;
-    magnitude_ += std::abs(term);
-    ++terms_;
-  }
-  void add(const Total& other, double factor) {
-    sum_ += factor * other.sum_;
-    magnitude_ += std::abs(factor) * other.magnitude_;
-    terms_ += other.terms_;
-  }
-  /// `relative` is the error that each term already has.
-  Estimate sum(double relative = 0) const {
-    return {sum_, sum_error(terms_, magnitude_) + relative * magnitude_};
-  }
-  /// 0 for no terms.
-  Estimate mean(double relative = 0) const {
-    const auto count = static_cast<double>(std::max<std::int64_t>(terms_, 1));
-    return {sum_ / count, sum_error(terms_, magnitude_ / count) + relative * magnitude_ / count};
-  }
-
- private:
-  double sum_ = 0;
-  double magnitude_ = 0;
-  std::int64_t terms_ = 0;
-};
 
 template <class Visit>
 void for_each_position(const Dims& dims, std::int64_t sample, std::int64_t channel,

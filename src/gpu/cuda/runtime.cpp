@@ -1,4 +1,4 @@
-// The cuda engine: devices, streams and lists.
+// The cuda engine: devices and streams.
 
 #include "gpu/cuda/runtime.hpp"
 
@@ -7,29 +7,11 @@
 #include <array>
 #include <limits>
 
-#include "composed/composed.hpp"
 #include "core/fail.hpp"
+#include "gpu/lists.hpp"
 
 namespace treadle::detail::gpu {
 namespace {
-
-constexpr Entry<MapProblem> map_list[] = {
-    {"convert", plan_convert}, {"transpose", plan_transpose},
-    {"sum", plan_sum},         {"pointwise", plan_pointwise},
-    {"map", plan_map},         {"composed", composed::plan_map},
-};
-constexpr Entry<GroupNormProblem> group_norm_list[] = {
-    {"resident", plan_group_norm_by<NormScheme::resident>},
-    {"cluster", plan_group_norm_by<NormScheme::cluster>},
-    {"split", plan_group_norm_by<NormScheme::split>},
-    {"composed", composed::plan_group_norm},
-};
-constexpr Entry<GroupNormBackwardProblem> group_norm_backward_list[] = {
-    {"resident", plan_group_norm_by<NormScheme::resident>},
-    {"cluster", plan_group_norm_by<NormScheme::cluster>},
-    {"split", plan_group_norm_by<NormScheme::split>},
-    {"composed", composed::plan_group_norm_backward},
-};
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
@@ -221,7 +203,7 @@ CudaDevice::CudaDevice(int index) : index(index) {
   name = text("cuda:{}", index);
   description = text("{}, sm_{}{}, {} GiB", std::string_view(device.name), device.major,
                      device.minor, device.totalGlobalMem >> 30);
-  lists = {map_list, group_norm_list, group_norm_backward_list};
+  add_lists(lists);
   facts = {.multiprocessors = device.multiProcessorCount,
            .max_threads = device.maxThreadsPerBlock,
            .local_bytes = device.sharedMemPerBlock,

@@ -46,27 +46,4 @@ inline const DeviceFacts& facts_of(const Planner& planner) {
   return static_cast<const GpuDevice&>(planner.device).facts;
 }
 
-// The portable implementations.
-Answer plan_convert(const Planner& planner, const MapProblem& problem);
-Answer plan_transpose(const Planner& planner, const MapProblem& problem);
-Answer plan_sum(const Planner& planner, const MapProblem& problem);
-Answer plan_pointwise(const Planner& planner, const MapProblem& problem);
-Answer plan_map(const Planner& planner, const MapProblem& problem);
-
-/// How a normalization's work-groups come by the sums of a whole group of channels.
-enum class NormScheme : std::uint8_t {
-  resident,  ///< One work-group has all of it.
-  cluster,   ///< The work-groups of a cluster share it.
-  split,     ///< Any work-groups share it, and meet in scratch between two launches.
-};
-
-Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, NormScheme scheme);
-Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& problem,
-                       NormScheme scheme);
-
-template <NormScheme Scheme, class Problem>
-Answer plan_group_norm_by(const Planner& planner, const Problem& problem) {
-  return plan_group_norm(planner, problem, Scheme);
-}
-
 }  // namespace treadle::detail::gpu

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "core/map_problem.hpp"
 #include "gpu/kernels/gpu.hpp"
 
 namespace treadle::detail::gpu {
@@ -16,19 +17,5 @@ bool is_dense_float(const Program& pass, int operands);
 /// `first` runs the problem's first pass. The others, which are the edges of blocked layouts, are
 /// left to the general kernel.
 Answer with_other_passes(const MapProblem& problem, std::unique_ptr<Routine> first);
-
-/// A routine that calls a function object.
-template <class Run>
-std::unique_ptr<Routine> routine_of(Run run) {
-  class Adapter final : public Routine {
-   public:
-    explicit Adapter(Run run) : run_(std::move(run)) {}
-    void run(const Call& call) const override { run_(call); }
-
-   private:
-    Run run_;
-  };
-  return std::make_unique<Adapter>(std::move(run));
-}
 
 }  // namespace treadle::detail::gpu

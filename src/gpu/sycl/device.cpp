@@ -1,32 +1,16 @@
-// The sycl engine: devices and lists.
+// The sycl engine's devices.
 
 #include <algorithm>
 #include <unordered_map>
 
-#include "composed/composed.hpp"
 #include "core/fail.hpp"
 #include "gpu/kernels/gpu.hpp"
+#include "gpu/lists.hpp"
 #include "gpu/sycl/queue.hpp"
 #include "treadle/sycl.hpp"
 
 namespace treadle::detail::gpu {
 namespace {
-
-constexpr Entry<MapProblem> map_list[] = {
-    {"convert", plan_convert}, {"transpose", plan_transpose},
-    {"sum", plan_sum},         {"pointwise", plan_pointwise},
-    {"map", plan_map},         {"composed", composed::plan_map},
-};
-constexpr Entry<GroupNormProblem> group_norm_list[] = {
-    {"resident", plan_group_norm_by<NormScheme::resident>},
-    {"split", plan_group_norm_by<NormScheme::split>},
-    {"composed", composed::plan_group_norm},
-};
-constexpr Entry<GroupNormBackwardProblem> group_norm_backward_list[] = {
-    {"resident", plan_group_norm_by<NormScheme::resident>},
-    {"split", plan_group_norm_by<NormScheme::split>},
-    {"composed", composed::plan_group_norm_backward},
-};
 
 std::vector<sycl::device> all_devices() {
   std::vector<sycl::device> found;
@@ -62,7 +46,7 @@ class Accelerator final : public GpuDevice {
     if (const char* reason = obstacle(device)) {
       fail(ErrorCode::unavailable, "engine: {} ({}) can't be used: {}", name, description, reason);
     }
-    lists = {map_list, group_norm_list, group_norm_backward_list};
+    add_lists(lists);
     namespace info = sycl::info::device;
     facts = {.multiprocessors = static_cast<int>(device.get_info<info::max_compute_units>()),
              .max_threads = static_cast<int>(device.get_info<info::max_work_group_size>()),

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <dnnl.hpp>
+#include <optional>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "case.hpp"
+
+namespace treadle::peer {
+
+using Desc = dnnl::memory::desc;
+using Type = dnnl::memory::data_type;
+
+inline constexpr auto inference = dnnl::prop_kind::forward_inference;
+inline constexpr auto training = dnnl::prop_kind::forward_training;
+
+struct Refusal : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+Type translate(DType type);
+Desc translate(const TensorDesc& tensor);
+dnnl::algorithm translate(EltwiseAlg alg, bool from_dst = false);
+dnnl::algorithm translate(BinaryAlg alg);
+
+/// One problem's primitive and arguments.
+struct Call {
+  bool has(const std::string& argument) const { return problem.optional.contains(argument); }
+
+  void add_post_ops(const PostOps& post_ops);
+  void add_quantization(int argument, const std::string& name, const TensorDesc& tensor,
+                        const Quantization& quantization);
+  /// Adds an argument that holds `constant`, or else random values, none of them zero.
+  void add(int argument, const TensorDesc& tensor, std::optional<double> constant = {});
+  /// Makes the primitive, and adds the two arguments that may share their memory.
+  void finish(const dnnl::primitive_desc_base& desc, int input, const TensorDesc& input_tensor,
+              int output, const TensorDesc& output_tensor);
+
+  void run() {
+    primitive.execute(stream, arguments);
+    stream.wait();
+  }
+
+  const cli::Case& problem;
+  dnnl::engine engine;
+  dnnl::stream stream{engine};
+  std::vector<Buffer> buffers{};
+  dnnl::primitive_attr attributes{};
+  dnnl::primitive_desc_base description{};
+  dnnl::primitive primitive{};
+  std::unordered_map<int, dnnl::memory> arguments{};
+  std::mt19937 random{};
+};
+
+void build(Call& call, const GroupNorm& op);
+void build(Call& call, const GroupNormBackward& op);
+void build(Call& call, const Sum& op);
+void build(Call& call, const Eltwise& op);
+void build(Call& call, const EltwiseBackward& op);
+void build(Call& call, const Binary& op);
+void build(Call& call, const Reorder& op);
+
+}  // namespace treadle::peer

@@ -1,0 +1,9 @@
+// The library's entry points, one line for each `Operation`. Only plan.cpp includes this.
+
+template struct Primitive<GroupNorm>;
+template struct Primitive<GroupNormBackward>;
+template struct Primitive<Sum>;
+template struct Primitive<Eltwise>;
+template struct Primitive<EltwiseBackward>;
+template struct Primitive<Binary>;
+template struct Primitive<Reorder>;

@@ -1,0 +1,17 @@
+#pragma once
+
+// The lists of each kernel family. Both GPU engines have them.
+
+#include "core/implementation.hpp"
+
+namespace treadle::detail::gpu {
+
+void add_map_lists(Lists& lists);
+void add_reduce_lists(Lists& lists);
+
+inline void add_lists(Lists& lists) {
+  add_map_lists(lists);
+  add_reduce_lists(lists);
+}
+
+}  // namespace treadle::detail::gpu

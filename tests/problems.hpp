@@ -1,0 +1,66 @@
+#pragma once
+
+// Checks problem files on every implementation that accepts each problem.
+
+#include <filesystem>
+#include <set>
+
+#include "benchdnn/reader.hpp"
+#include "engines.hpp"
+#include "trial.hpp"
+
+namespace treadle::test {
+
+class Problems : public OnEachEngine {
+ protected:
+  /// Returns the implementations that ran.
+  std::set<std::string> check(const std::filesystem::path& file,
+                              const std::vector<cli::TrialOptions>& variants) const {
+    std::set<std::string> ran;
+    for (cli::Case problem : cli::read_suite(file)) {
+      if (problem.skip.starts_with("Treadle has no")) continue;
+      EXPECT_EQ(problem.skip + problem.unsupported, "") << problem.line;
+      for (const std::string& name : accepting(problem)) {
+        problem.plan_options.only = {name};
+        for (const cli::TrialOptions& options : variants) {
+          const cli::Trial trial(problem, stream(), options);
+          EXPECT_EQ(trial.check().failure, "")
+              << name << " --misalign=" << options.misalignment
+              << (options.special_values ? " --special " : " ") << problem.line;
+        }
+        ran.insert(name.substr(name.find(':') + 1));
+      }
+    }
+    return ran;
+  }
+
+  /// Also checks that the file reaches the given entries of the GPU's or the CPU's list.
+  void check_hard(const char* name, const std::set<std::string>& on_gpu,
+                  const std::set<std::string>& on_cpu) const {
+    const std::set<std::string> ran =
+        check(std::filesystem::path(TREADLE_PROBLEMS) / name,
+              {{}, {.seed = 2, .misalignment = 1, .special_values = true}});
+    for (const std::string& entry : engine().kind() == EngineKind::cpu ? on_cpu : on_gpu) {
+      EXPECT_TRUE(ran.contains(entry)) << entry;
+    }
+  }
+
+ private:
+  std::vector<std::string> accepting(const cli::Case& problem) const {
+    const bool on_host = problem.cross_engine == cli::CrossEngine::gpu2cpu;
+    if (problem.cross_engine != cli::CrossEngine::none) {
+      return {on_host || engine().kind() == EngineKind::cpu ? "cpu:map" : "map"};
+    }
+    std::vector<std::string> names;
+    const auto verdicts =
+        std::visit([&](const auto& op) { return explain(engine(), op); }, problem.op);
+    for (const Verdict& verdict : verdicts) {
+      if (verdict.accepts) names.push_back(verdict.implementation);
+    }
+    // A valid request never needs the reference.
+    EXPECT_TRUE(!names.empty() && names[0] != "cpu:reference") << problem.line;
+    return names;
+  }
+};
+
+}  // namespace treadle::test
