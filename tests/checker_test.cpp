@@ -105,46 +105,103 @@ std::map<int, std::vector<double>> exactly(const Op& given, std::vector<void*> s
   return outputs;
 }
 
-TEST(Reference, GroupNormGradientsAgreeWithFiniteDifferences) {
-  const TensorDesc desc({2, 4, 3}, DType::f32);
-  std::vector<float> x(24);
-  std::vector<float> dy(24);
-  for (int i = 0; i < 24; ++i) {
-    x[i] = std::round(64 * std::sin(static_cast<float>(i * i))) / 32;
-    dy[i] = std::cos(static_cast<float>(3 * i));
-  }
-  std::vector<float> scale{1.5, -2, 0.5, 3};
-  std::vector<float> shift(4, 1);
-  void* wanted = &x;
-  const auto forward = [&] {
-    return exactly(GroupNorm{.src = desc, .groups = 2},
-                   {x.data(), scale.data(), shift.data(), wanted, wanted, wanted});
-  };
-  auto first = forward();
-  std::vector<float> mean(first[Traits<GroupNorm>::mean].begin(),
-                          first[Traits<GroupNorm>::mean].end());
-  std::vector<float> variance(first[Traits<GroupNorm>::variance].begin(),
-                              first[Traits<GroupNorm>::variance].end());
-  auto gradients = exactly(
-      GroupNormBackward{.src = desc, .groups = 2},
-      {dy.data(), x.data(), scale.data(), mean.data(), variance.data(), wanted, wanted, wanted});
+using Floats = std::vector<float>;
 
-  const auto check = [&](std::vector<float>& input, int slot) {
-    constexpr float step = 0x1p-12F;
-    for (std::size_t i = 0; i < input.size(); ++i) {
-      const auto loss = [&](float change) {
-        input[i] += change;
-        const std::vector<double> y = forward()[Traits<GroupNorm>::dst];
-        input[i] -= change;
-        return std::inner_product(y.begin(), y.end(), dy.begin(), 0.0);
-      };
-      EXPECT_NEAR(gradients[slot].at(i), (loss(step) - loss(-step)) / (2 * step), 1e-5)
-          << slot << " " << i;
-    }
+Floats wavy(int count, float frequency) {
+  Floats values(count);
+  for (int i = 0; i < count; ++i) {
+    values[i] = (std::round(64 * std::sin(frequency * static_cast<float>(i * i + 1))) + 0.5F) / 32;
+  }
+  return values;
+}
+
+Floats floats(const std::vector<double>& values) { return {values.begin(), values.end()}; }
+
+/// `gradient` is that of the sum of dy * forward(), with respect to `input`.
+template <class Forward>
+void expect_gradient(const std::vector<double>& gradient, Floats& input, const Floats& dy,
+                     const Forward& forward) {
+  constexpr float step = 0x1p-12F;
+  ASSERT_EQ(gradient.size(), input.size());
+  for (std::size_t i = 0; i < input.size(); ++i) {
+    const auto loss = [&](float change) {
+      input[i] += change;
+      const std::vector<double> y = forward();
+      input[i] -= change;
+      return std::inner_product(y.begin(), y.end(), dy.begin(), 0.0);
+    };
+    EXPECT_NEAR(gradient[i], (loss(step) - loss(-step)) / (2 * step), 1e-5) << i;
+  }
+}
+
+const TensorDesc small({2, 4, 3}, DType::f32);
+/// Any pointer says that an output is wanted.
+char wanted_output;
+void* const wanted = &wanted_output;
+
+template <class Op, class Backward>
+void expect_norm_gradients(const Op& op, const Backward& backward, int parameters,
+                           bool has_mean = true) {
+  SCOPED_TRACE(Traits<Op>::name);
+  Floats x = wavy(24, 1);
+  Floats dy = wavy(24, 3);
+  Floats scale = wavy(parameters, 5);
+  Floats shift = wavy(parameters, 7);
+  const auto outputs = [&] {
+    return exactly(
+        op, {x.data(), scale.data(), shift.data(), wanted, has_mean ? wanted : nullptr, wanted});
   };
-  check(x, Traits<GroupNormBackward>::diff_src);
-  check(scale, Traits<GroupNormBackward>::diff_scale);
-  check(shift, Traits<GroupNormBackward>::diff_shift);
+  const auto forward = [&] { return outputs()[Traits<Op>::dst]; };
+  Floats mean = floats(outputs()[Traits<Op>::mean]);
+  Floats variance = floats(outputs()[Traits<Op>::variance]);
+  Floats y = floats(forward());
+  auto gradients = exactly(backward, {dy.data(), x.data(), scale.data(), mean.data(),
+                                      variance.data(), wanted, wanted, wanted, y.data()});
+  expect_gradient(gradients[Traits<Backward>::diff_src], x, dy, forward);
+  expect_gradient(gradients[Traits<Backward>::diff_scale], scale, dy, forward);
+  expect_gradient(gradients[Traits<Backward>::diff_shift], shift, dy, forward);
+}
+
+TEST(Reference, NormGradientsAgreeWithFiniteDifferences) {
+  expect_norm_gradients(GroupNorm{.src = small, .groups = 2},
+                        GroupNormBackward{.src = small, .groups = 2}, 4);
+  expect_norm_gradients(BatchNorm{.src = small}, BatchNormBackward{.src = small}, 4);
+  expect_norm_gradients(BatchNorm{.src = small, .post_ops = {relu()}},
+                        BatchNormBackward{.src = small, .dst = small}, 4);
+  for (const bool rms : {false, true}) {
+    expect_norm_gradients(LayerNorm{.src = small, .rms = rms, .normalized_axes = 2},
+                          LayerNormBackward{.src = small, .rms = rms, .normalized_axes = 2}, 12,
+                          !rms);
+  }
+}
+
+TEST(Reference, SoftmaxGradientsAgreeWithFiniteDifferences) {
+  for (const bool log : {false, true}) {
+    Floats x = wavy(24, 1);
+    Floats dy = wavy(24, 3);
+    const auto forward = [&] {
+      return exactly(Softmax{.src = small, .axis = 1, .log = log},
+                     {x.data(), wanted})[Traits<Softmax>::dst];
+    };
+    Floats y = floats(forward());
+    auto gradients = exactly(SoftmaxBackward{.dst = small, .axis = 1, .log = log},
+                             {dy.data(), y.data(), wanted});
+    expect_gradient(gradients[Traits<SoftmaxBackward>::diff_src], x, dy, forward);
+  }
+}
+
+TEST(Reference, PReluGradientsAgreeWithFiniteDifferences) {
+  const TensorDesc by_channel({1, 4, 1}, DType::f32);
+  Floats x = wavy(24, 1);
+  Floats dy = wavy(24, 3);
+  Floats slope = wavy(4, 5);
+  const auto forward = [&] {
+    return exactly(PRelu{small, by_channel}, {x.data(), slope.data(), wanted})[Traits<PRelu>::dst];
+  };
+  auto gradients = exactly(PReluBackward{small, by_channel},
+                           {dy.data(), x.data(), slope.data(), wanted, wanted});
+  expect_gradient(gradients[Traits<PReluBackward>::diff_src], x, dy, forward);
+  expect_gradient(gradients[Traits<PReluBackward>::diff_slope], slope, dy, forward);
 }
 
 /// The line that the verbose log prints for a problem.

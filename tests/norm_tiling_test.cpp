@@ -16,7 +16,7 @@ constexpr DeviceFacts h100{.multiprocessors = 132,
 NormTiling first_choice(const NormShape& shape, const NormKernelFacts& kernel,
                         const DeviceFacts& device) {
   NormTiling tiling{};
-  for (const NormScheme scheme : {NormScheme::resident, NormScheme::cluster, NormScheme::split}) {
+  for (const Sharing scheme : {Sharing::resident, Sharing::cluster, Sharing::split}) {
     if (choose_tiling(shape, kernel, device, scheme, tiling) == nullptr) return tiling;
   }
   ADD_FAILURE() << "every scheme refuses";

@@ -63,5 +63,14 @@ void build(Call& call, const Eltwise& op);
 void build(Call& call, const EltwiseBackward& op);
 void build(Call& call, const Binary& op);
 void build(Call& call, const Reorder& op);
+void build(Call& call, const BatchNorm& op);
+void build(Call& call, const BatchNormBackward& op);
+void build(Call& call, const LayerNorm& op);
+void build(Call& call, const LayerNormBackward& op);
+void build(Call& call, const Softmax& op);
+void build(Call& call, const SoftmaxBackward& op);
+void build(Call& call, const Reduction& op);
+void build(Call& call, const PRelu& op);
+void build(Call& call, const PReluBackward& op);
 
 }  // namespace treadle::peer

@@ -19,6 +19,11 @@ const std::map<std::string_view, Driver>& drivers() {
       {"gnorm", with_attributes(group_norm_driver())},
       {"reorder", with_attributes(reorder_driver())},
       {"sum", with_attributes(sum_driver())},
+      {"bnorm", with_attributes(batch_norm_driver())},
+      {"lnorm", with_attributes(layer_norm_driver())},
+      {"softmax", with_attributes(softmax_driver())},
+      {"reduction", with_attributes(reduction_driver())},
+      {"prelu", with_attributes(prelu_driver())},
   };
   return table;
 }
@@ -64,6 +69,14 @@ DataTensors read_data_tensors(Combination& given, const Dims& dims, bool forward
     return tensor(dims, read_type(item(types, i)).value_or(src.dtype()), tag, src);
   };
   return {src, like_src(1), like_src(2)};
+}
+
+std::pair<Dims, Dims> read_two_shapes(std::string_view text) {
+  const Items shapes = read_items(text, 2);
+  if (shapes.size() < 2) bad_value("'{}' must give two shapes: 8x3:1x3", text);
+  std::pair both(read_dims(shapes[0]), read_dims(shapes[1]));
+  while (both.second.size() < both.first.size()) both.second.push_back(1);
+  return both;
 }
 
 std::int64_t read_batch(Combination& given, std::int64_t in_descriptor) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "benchdnn/values.hpp"
@@ -82,6 +83,9 @@ struct DataTensors {
 };
 DataTensors read_data_tensors(Combination& given, const Dims& dims, bool forward);
 
+/// `2x3x4:1x3`. As in benchdnn, the second gets axes of size 1 at the end, up to the first's rank.
+std::pair<Dims, Dims> read_two_shapes(std::string_view text);
+
 /// The size of axis 0, which --mb overrides unless it is 0.
 std::int64_t read_batch(Combination& given, std::int64_t in_descriptor);
 
@@ -94,5 +98,10 @@ Driver eltwise_driver();
 Driver group_norm_driver();
 Driver reorder_driver();
 Driver sum_driver();
+Driver batch_norm_driver();
+Driver layer_norm_driver();
+Driver softmax_driver();
+Driver reduction_driver();
+Driver prelu_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -32,6 +32,7 @@ void Composer::finish(int src, int dst, const Chain& chain) {
   Chain whole{{{.action = Action::load}, {.slot = src, .type = tensors_[src].desc.dtype()}}};
   whole.insert(whole.end(), chain.begin(), chain.end());
   add(MapProblem(tensors_, dst, std::move(whole), chain.empty()));
+  if (tensors_[dst].is_optional()) sequence_->parts_.back().needs = dst;
 }
 
 void Composer::clear(int slot) {

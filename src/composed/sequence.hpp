@@ -38,7 +38,7 @@ class Composer {
   int temporary(const TensorDesc& desc);
   /// Copies a tensor into a new temporary, and returns its slot.
   int stage(int slot, const TensorDesc& desc);
-  /// Stores `chain` of the tensor `src` in `dst`.
+  /// Stores `chain` of the tensor `src` in `dst`, if the call has that.
   void finish(int src, int dst, const Chain& chain = {});
 
   /// Sets an optional output to zero, if the call has it.

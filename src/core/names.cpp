@@ -3,6 +3,7 @@
 #include "treadle/dtype.hpp"
 #include "treadle/error.hpp"
 #include "treadle/functions.hpp"
+#include "treadle/ops/reduction.hpp"
 
 namespace treadle {
 namespace {
@@ -34,6 +35,19 @@ std::string_view name(EltwiseAlg alg) {
 std::string_view name(BinaryAlg alg) {
   static constexpr std::array names{"add", "sub", "mul", "div", "min", "max",   "eq",
                                     "ne",  "lt",  "le",  "gt",  "ge",  "select"};
+  return look_up(names, alg);
+}
+
+std::string_view name(ReductionAlg alg) {
+  static constexpr std::array names{"sum",
+                                    "mean",
+                                    "min",
+                                    "max",
+                                    "mul",
+                                    "norm_lp_max",
+                                    "norm_lp_sum",
+                                    "norm_lp_power_p_max",
+                                    "norm_lp_power_p_sum"};
   return look_up(names, alg);
 }
 

@@ -2,15 +2,21 @@
 
 #include <variant>
 
+#include "treadle/ops/batch_norm.hpp"
 #include "treadle/ops/binary.hpp"
 #include "treadle/ops/eltwise.hpp"
 #include "treadle/ops/group_norm.hpp"
+#include "treadle/ops/layer_norm.hpp"
+#include "treadle/ops/prelu.hpp"
+#include "treadle/ops/reduction.hpp"
 #include "treadle/ops/reorder.hpp"
+#include "treadle/ops/softmax.hpp"
 #include "treadle/ops/sum.hpp"
 
 namespace treadle::detail {
 
-using Operation =
-    std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary, Reorder>;
+using Operation = std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary,
+                               Reorder, BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward,
+                               Softmax, SoftmaxBackward, Reduction, PRelu, PReluBackward>;
 
 }  // namespace treadle::detail

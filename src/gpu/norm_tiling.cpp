@@ -78,13 +78,13 @@ Block lay_out_first(const NormShape& shape, const NormKernelFacts& kernel,
 }  // namespace
 
 const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
-                          const DeviceFacts& device, NormScheme scheme, NormTiling& tiling) {
+                          const DeviceFacts& device, Sharing scheme, NormTiling& tiling) {
   if (shape.channels > 1 << 30) return "it has more than 2^30 channels";
-  if (scheme == NormScheme::cluster && device.max_cluster == 1) return "the device has no clusters";
-  if (scheme == NormScheme::cluster && kernel.channels_last) {
+  if (scheme == Sharing::cluster && device.max_cluster == 1) return "the device has no clusters";
+  if (scheme == Sharing::cluster && kernel.channels_last) {
     return "with channels last, a cluster's narrow rows are slower than two launches";
   }
-  const bool whole_groups = scheme != NormScheme::split;
+  const bool whole_groups = scheme != Sharing::split;
   const Block block =
       (kernel.channels_last ? lay_out_last : lay_out_first)(shape, kernel, device, whole_groups);
   if (block.tile_channels == 0) return "a group has too many channels for one work-group";
@@ -101,7 +101,7 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
     const auto is_too_few = [&](Int work_groups) {
       return tiles * splits < work_groups && vectors > 2 * splits * least_vectors;
     };
-    if (scheme == NormScheme::cluster) {
+    if (scheme == Sharing::cluster) {
       splits = 2;
       while (splits < device.max_cluster &&
              (vectors > splits * best_vectors || is_too_few(filling(kernel, device) / 2))) {
@@ -120,11 +120,11 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
   }
   const Int tile_positions =
       std::min(shape.positions, round_up(divide_up(shape.positions, splits), step));
-  if (scheme == NormScheme::split) splits = divide_up(shape.positions, tile_positions);
+  if (scheme == Sharing::split) splits = divide_up(shape.positions, tile_positions);
 
   // Sums for each channel are a small share of the tensor only if they stand for many positions.
   Int task_samples = 1;
-  if (kernel.keeps_channels && scheme == NormScheme::resident) {
+  if (kernel.keeps_channels && scheme == Sharing::resident) {
     task_samples =
         std::clamp<Int>(tiles / filling(kernel, device), 1, divide_up(128, shape.positions));
   }

@@ -10,13 +10,6 @@
 
 namespace treadle::detail::gpu {
 
-/// How a normalization's work-groups come by the sums of a whole group of channels.
-enum class NormScheme : std::uint8_t {
-  resident,  ///< One work-group has all of it.
-  cluster,   ///< The work-groups of a cluster share it.
-  split,     ///< Any work-groups share it, and meet in scratch between two launches.
-};
-
 inline constexpr int max_norm_threads = 384;
 
 /// A work-group takes a tile of channels by positions, in each of `task_samples` samples. Its
@@ -40,7 +33,7 @@ struct NormTiling {
   int down;
   Divisor<int> step;  ///< Positions from one vector of a thread to its next.
   int threads;
-  NormScheme scheme;
+  Sharing scheme;
 
   /// A sample's room for pieces in scratch, where that of a slab and a group has the number
   /// slab + group, and is followed by the other splits'.
@@ -66,6 +59,6 @@ struct NormKernelFacts {
 
 /// Returns why the scheme doesn't suit the problem, or null.
 const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
-                          const DeviceFacts& device, NormScheme scheme, NormTiling& tiling);
+                          const DeviceFacts& device, Sharing scheme, NormTiling& tiling);
 
 }  // namespace treadle::detail::gpu

@@ -12,12 +12,9 @@ const TensorDesc* operand_of(const PostOp& post_op) {
   return nullptr;
 }
 
-Argument masked(const char* name, std::optional<AxisMask> mask, Dims dims, DType type) {
+Argument masked(const char* name, std::optional<AxisMask> mask, const Dims& dims, DType type) {
   if (!mask) return {name};
-  for (int axis = 0; axis < dims.size(); ++axis) {
-    if ((*mask & per_axis(axis)) == 0) dims[axis] = 1;
-  }
-  return {name, TensorDesc(dims, type), Use::input};
+  return {name, TensorDesc(along(dims, *mask), type), Use::input};
 }
 
 AxisMask mask_of(const TensorDesc& desc) {
@@ -46,6 +43,12 @@ void Rules::floating(std::string_view name, DType type) const {
   if (type > DType::f16) {
     invalid("{}: {} is of type {}; it must be f32, bf16 or f16", primitive, name,
             treadle::name(type));
+  }
+}
+
+void Rules::not_negative(std::string_view name, float value) const {
+  if (!(value >= 0) || std::isinf(value)) {
+    invalid("{}: {} is {}; it must be finite and at least 0", primitive, name, value);
   }
 }
 
@@ -109,6 +112,21 @@ void Rules::quantization(std::string_view name, const Quantization& quantization
               *mask, rank);
     }
   }
+}
+
+Dims along(Dims dims, AxisMask axes) {
+  for (int axis = 0; axis < dims.size(); ++axis) {
+    if ((axes & per_axis(axis)) == 0) dims[axis] = 1;
+  }
+  return dims;
+}
+
+AxisMask broadcast_axes(const Dims& part, const Dims& whole) {
+  AxisMask axes = 0;
+  for (int axis = 0; axis < whole.size(); ++axis) {
+    if (part[axis] != whole[axis]) axes |= per_axis(axis);
+  }
+  return axes;
 }
 
 void default_to(TensorDesc& desc, const TensorDesc& model) {

@@ -26,6 +26,7 @@ struct Rules {
   /// Given, and of one of the six types that every primitive computes with.
   void tensor(std::string_view name, const TensorDesc& desc) const;
   void floating(std::string_view name, DType type) const;
+  void not_negative(std::string_view name, float value) const;
   void same_dims(std::string_view name, const TensorDesc& desc, std::string_view other,
                  const Dims& dims) const;
   void broadcasts(std::string_view name, const TensorDesc& desc, const Dims& dims) const;
@@ -33,6 +34,11 @@ struct Rules {
   void post_ops(const PostOps& post_ops, const TensorDesc& dst) const;
   void quantization(std::string_view name, const Quantization& quantization, int rank) const;
 };
+
+/// The shape with the size 1 on all other axes.
+Dims along(Dims dims, AxisMask axes);
+/// Those along which `part` broadcasts to `whole`.
+AxisMask broadcast_axes(const Dims& part, const Dims& whole);
 
 /// Fills in a descriptor that was left out, as a dense one like `model`.
 void default_to(TensorDesc& desc, const TensorDesc& model);

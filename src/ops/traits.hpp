@@ -9,8 +9,13 @@
 //   problem    what the engines' lists are asked
 //   line       a call as a problem line of the `treadle` command
 
+#include "ops/batch_norm.hpp"
 #include "ops/binary.hpp"
 #include "ops/eltwise.hpp"
 #include "ops/group_norm.hpp"
+#include "ops/layer_norm.hpp"
+#include "ops/prelu.hpp"
+#include "ops/reduction.hpp"
 #include "ops/reorder.hpp"
+#include "ops/softmax.hpp"
 #include "ops/sum.hpp"

@@ -48,6 +48,15 @@ void compute(const Eltwise& op, const Job& job);
 void compute(const EltwiseBackward& op, const Job& job);
 void compute(const Binary& op, const Job& job);
 void compute(const Reorder& op, const Job& job);
+void compute(const BatchNorm& op, const Job& job);
+void compute(const BatchNormBackward& op, const Job& job);
+void compute(const LayerNorm& op, const Job& job);
+void compute(const LayerNormBackward& op, const Job& job);
+void compute(const Softmax& op, const Job& job);
+void compute(const SoftmaxBackward& op, const Job& job);
+void compute(const Reduction& op, const Job& job);
+void compute(const PRelu& op, const Job& job);
+void compute(const PReluBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,

@@ -4,12 +4,10 @@
 
 #include "treadle/post_ops.hpp"
 #include "treadle/quantization.hpp"
+#include "treadle/statistics.hpp"
 #include "treadle/tensor.hpp"
 
 namespace treadle {
-
-/// Where a normalization's mean and variance come from.
-enum class Statistics : std::uint8_t { computed, supplied };
 
 /// dst = scale[c] * (src - mean[n, g]) / sqrt(variance[n, g] + epsilon) + shift[c], where g is the
 /// group of channel c. Tensors are batch, channels and 0 to 3 spatial axes. Statistics are dense

@@ -37,6 +37,13 @@ struct Grid {
   int cluster = 1;
 };
 
+/// How work-groups come by the sums of all the elements that are reduced together.
+enum class Sharing : std::uint8_t {
+  resident,  ///< One work-group has them all.
+  cluster,   ///< The work-groups of a cluster share them.
+  split,     ///< Any work-groups share them, and meet in scratch between launches.
+};
+
 class GpuDevice : public Device {
  public:
   DeviceFacts facts;

@@ -306,7 +306,7 @@ class GroupNormRoutine final : public Routine {
         activation_(activation),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
-    if (tiling.scheme == NormScheme::split && !problem.supplied_statistics) {
+    if (tiling.scheme == Sharing::split && !problem.supplied_statistics) {
       reserve(tiling.samples * tiling.sample_pieces * sizeof(Moments));
     }
   }
@@ -346,7 +346,7 @@ class GroupNormRoutine final : public Routine {
   template <class Kernel>
   void start(const Call& call, Kernel kernel) const {
     const Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
-    if (tiling_.scheme == NormScheme::split) {
+    if (tiling_.scheme == Sharing::split) {
       kernel.phase = Phase::sum;
       if (!slots_.supplied_statistics) launch(call.queue, kernel, grid);
       kernel.phase = Phase::apply;
@@ -364,8 +364,8 @@ class GroupNormRoutine final : public Routine {
 
 }  // namespace
 
-Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, NormScheme scheme) {
-  if (problem.supplied_statistics && scheme != NormScheme::split) return "there is nothing to sum";
+Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, Sharing scheme) {
+  if (problem.supplied_statistics && scheme != Sharing::split) return "there is nothing to sum";
   NormLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   const DType type = problem.desc(problem.src).dtype();

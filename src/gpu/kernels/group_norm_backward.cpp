@@ -276,7 +276,7 @@ class GroupNormBackwardRoutine final : public Routine {
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
     reserve(tiling.batches() * tiling.splits * tiling.channels * sizeof(SumPair));
-    if (tiling.scheme == NormScheme::split) {
+    if (tiling.scheme == Sharing::split) {
       partial_sums_offset_ = reserve(tiling.samples * tiling.sample_pieces * sizeof(SumPair));
     }
   }
@@ -320,7 +320,7 @@ class GroupNormBackwardRoutine final : public Routine {
   void start(const Call& call, Kernel kernel) const {
     const bool wants_parameters = kernel.parameters.rows != nullptr;
     Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
-    if (tiling_.scheme == NormScheme::split) {
+    if (tiling_.scheme == Sharing::split) {
       kernel.phase = Phase::sum;
       if (wants_parameters || !slots_.supplied_statistics) launch(call.queue, kernel, grid);
       kernel.phase = Phase::apply;
@@ -348,9 +348,8 @@ class GroupNormBackwardRoutine final : public Routine {
 }  // namespace
 
 Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& problem,
-                       NormScheme scheme) {
-  if (problem.supplied_statistics && scheme == NormScheme::cluster)
-    return "there is nothing to share";
+                       Sharing scheme) {
+  if (problem.supplied_statistics && scheme == Sharing::cluster) return "there is nothing to share";
   const NormLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.dst) return "diff_src differs from src in its type or its order of axes";

@@ -10,7 +10,7 @@
 
 namespace treadle::detail::gpu {
 
-/// Under `NormScheme::split`, one launch sums and the next applies. The others do both at once.
+/// Under `Sharing::split`, one launch sums and the next applies. The others do both at once.
 enum class Phase : std::uint8_t { sum, apply, both };
 
 enum class Reuse : std::uint8_t { soon, never };
@@ -242,7 +242,7 @@ struct PieceExchange {
 
 inline Grid norm_grid(const NormTiling& t, std::size_t local_bytes) {
   return {t.work_groups(), t.threads, local_bytes,
-          t.scheme == NormScheme::cluster ? int{t.splits} : 1};
+          t.scheme == Sharing::cluster ? int{t.splits} : 1};
 }
 
 }  // namespace treadle::detail::gpu

@@ -1,0 +1,259 @@
+// Runs a `LineProblem`. A task that has whole targets does everything while they are in its cache.
+// Otherwise all tasks sum, their states are merged in scratch, and then all apply.
+
+#include "cpu/line_tiles.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+constexpr float absent_inputs[] = {0, 0, 1, 0};  // Mean, variance, scale and shift.
+
+class LinesRoutine final : public Routine {
+ public:
+  LinesRoutine(const CpuDevice& device, const LineProblem& problem, const LineLayout& layout)
+      : threads_(device.threads),
+        plan_(device, problem, layout),
+        t_(plan_.tiling),
+        formula_(problem.formula),
+        kernels_(line_kernels(device.target, problem.kind, formula_, is_one_tile())),
+        inputs_(side_tensors(problem, problem.target_inputs)),
+        outputs_(side_tensors(problem, problem.target_outputs)),
+        position_outputs_(side_tensors(problem, problem.position_outputs)) {
+    if (position_outputs_[0].slot >= 0) reserve(t_.groups() * 2 * position_pitch() * sizeof(float));
+    if (!t_.is_shared()) return;
+    target_offset_ = reserve(8 * target_pitch() * sizeof(float));
+    if (problem.always_sums() || outputs_[0].slot >= 0) {
+      partial_offset_ = reserve(kernels_.state_size * t_.splits() * t_.lines() * sizeof(float));
+    }
+  }
+
+  void run(const Call& call) const override {
+    const auto is_given = [&](SideTensor tensor) { return tensor.data(call) != nullptr; };
+    const Job job{call, !formula_.supplied_statistics || std::ranges::any_of(outputs_, is_given),
+                  std::ranges::any_of(position_outputs_, is_given)};
+    const std::int64_t tasks = t_.groups() * t_.splits();
+    if (!t_.is_shared()) {
+      threads_.run(tasks, [&](std::int64_t task) { run_whole(job, task); });
+    } else {
+      const std::int64_t chunks = divide_up(t_.targets(), chunk);
+      threads_.run(chunks, [&](std::int64_t i) { start_targets(job, i); });
+      if (job.sums) threads_.run(tasks, [&](std::int64_t task) { run_part(job, task, true); });
+      threads_.run(chunks, [&](std::int64_t i) { finish_targets(job, i); });
+      if (applies_later()) {
+        threads_.run(tasks, [&](std::int64_t task) { run_part(job, task, false); }, job.sums);
+      }
+    }
+    if (job.sums_positions) write_positions(call);
+  }
+
+ private:
+  struct Job {
+    const Call& call;
+    bool sums;
+    bool sums_positions;
+  };
+
+  /// A task's arrays.
+  struct Work {
+    Work(const TilePlan& plan, const Call& call) : tiles(plan, call, 15) {}
+    Tiles tiles;
+    LineArrays given = tiles.arrays(0);
+    LineArrays states = tiles.arrays(4);
+    LineArrays factors = tiles.arrays(8);
+    LineArrays outputs = tiles.arrays(12);
+    float* spare = tiles.arrays(14).data;
+  };
+
+  /// Targets that are merged together.
+  static constexpr std::int64_t chunk = 2 * granule;
+
+  bool is_one_tile() const { return t_.tile_positions == t_.length && !t_.is_shared(); }
+  bool applies_later() const { return kernels_.apply != nullptr && !kernels_.streams; }
+  std::int64_t position_pitch() const { return (divide_up(t_.length, granule) + 1) * granule; }
+  std::int64_t target_pitch() const { return (divide_up(t_.targets(), granule) + 1) * granule; }
+  /// Each target's inputs, and after them its factors.
+  LineArrays of_targets(const Call& call, int first, std::int64_t target = 0) const {
+    return {call.scratch_at<float>(target_offset_) + first * target_pitch() + target,
+            target_pitch()};
+  }
+  LineArrays partial_states(const Call& call) const {
+    return {call.scratch_at<float>(partial_offset_), t_.splits() * t_.lines()};
+  }
+  LineArrays position_sums(const Call& call, std::int64_t group) const {
+    return {call.scratch_at<float>(0) + 2 * group * position_pitch(), position_pitch()};
+  }
+
+  template <class Visit>
+  void for_each_block(std::int64_t group, const Visit& visit) const {
+    const std::int64_t end = std::min(t_.blocks, (group + 1) * t_.group_blocks);
+    for (std::int64_t i = group * t_.group_blocks; i < end; ++i) visit(t_.block(i));
+  }
+
+  template <class Visit>
+  void for_each_tile(Range split, const Visit& visit) const {
+    for (std::int64_t done = 0; done < split.count; done += t_.tile_positions) {
+      visit(Range{split.first + done, std::min(t_.tile_positions, split.count - done)});
+    }
+  }
+
+  void sum(Work& work, Range lines, Range split) const {
+    if (kernels_.streams) std::copy_n(work.given[0], lines.count, work.factors[0]);
+    const bool applies_now = kernels_.streams || (applies_later() && is_one_tile());
+    for_each_tile(split, [&](Range positions) {
+      Tiles& tiles = work.tiles;
+      tiles.load(lines, positions, kernels_.passes + (applies_now ? 1 : 0));
+      kernels_.sum(formula_, tiles.tile, work.given, work.states, positions.first > split.first,
+                   tiles.upcoming);
+      if (!kernels_.streams) return;
+      kernels_.apply(formula_, tiles.tile, work.factors, tiles.upcoming);
+      tiles.store();
+    });
+  }
+
+  void apply(const Job& job, Work& work, std::int64_t group, Range lines, Range split) const {
+    for_each_tile(split, [&](Range positions) {
+      Tiles& tiles = work.tiles;
+      if (!job.sums || !is_one_tile()) tiles.load(lines, positions, 1);
+      if (job.sums_positions) {
+        const LineArrays sums = position_sums(job.call, group);
+        for (int i = 0; i < 2 && lines.first == t_.block(group * t_.group_blocks).first; ++i) {
+          std::fill_n(sums[i] + positions.first, positions.count, 0.0F);
+        }
+        plan_.helpers.add_by_position(tiles.tile, work.factors, sums[0] + positions.first,
+                                      sums[1] + positions.first);
+      }
+      kernels_.apply(formula_, tiles.tile, work.factors, tiles.upcoming);
+      tiles.store();
+    });
+  }
+
+  void run_whole(const Job& job, std::int64_t group) const {
+    Work work(plan_, job.call);
+    for (int i = 0; i < 4; ++i) plan_.blocks.fill(absent_inputs[i], work.given[i], t_.tile_lines);
+    for_each_block(group, [&](Range lines) {
+      for (int i = 0; i < 4; ++i) {
+        if (inputs_[i].data(job.call) == nullptr) continue;
+        plan_.read(job.call, inputs_[i], lines, 0, t_.keeps_order() ? work.given[i] : work.spare);
+        if (t_.keeps_order()) continue;
+        t_.for_each_line(lines, [&](auto place, auto line, auto) {
+          work.given[i][place] = work.spare[line - lines.first];
+        });
+      }
+      if (job.sums) sum(work, lines, {0, t_.length});
+      kernels_.finish(formula_, work.states, work.given, work.factors, work.outputs, lines.count);
+      for (int i = 0; i < 2; ++i) {
+        if (outputs_[i].data(job.call) == nullptr) continue;
+        if (!t_.keeps_order()) {
+          t_.for_each_line(lines, [&](auto place, auto line, auto) {
+            work.spare[line - lines.first] = work.outputs[i][place];
+          });
+        }
+        plan_.write(job.call, outputs_[i], lines, t_.keeps_order() ? work.outputs[i] : work.spare);
+      }
+      if (applies_later()) apply(job, work, group, lines, {0, t_.length});
+    });
+    work.tiles.finish();
+  }
+
+  void run_part(const Job& job, std::int64_t task, bool sums) const {
+    Work work(plan_, job.call);
+    const std::int64_t group = task / t_.splits();
+    const std::int64_t split = task % t_.splits();
+    const LineArrays from = of_targets(job.call, sums ? 0 : 4);
+    const LineArrays to = sums ? work.given : work.factors;
+    const LineArrays partial = partial_states(job.call);
+    for_each_block(group, [&](Range lines) {
+      // Of a target's inputs, its sums depend on the first alone.
+      t_.for_each_line(lines, [&](auto place, auto, auto target) {
+        for (int i = 0; i < (sums ? 1 : 4); ++i) to[i][place] = from[i][target];
+      });
+      if (!sums) return apply(job, work, group, lines, t_.split(split));
+      sum(work, lines, t_.split(split));
+      t_.for_each_line(lines, [&, first = split * t_.lines()](auto place, auto line, auto) {
+        for (int i = 0; i < kernels_.state_size; ++i)
+          partial[i][first + line] = work.states[i][place];
+      });
+    });
+    work.tiles.finish();
+  }
+
+  Range targets_of(std::int64_t number) const {
+    return {number * chunk, std::min(chunk, t_.targets() - number * chunk)};
+  }
+
+  void start_targets(const Job& job, std::int64_t number) const {
+    const Range targets = targets_of(number);
+    const LineArrays given = of_targets(job.call, 0, targets.first);
+    for (int i = 0; i < 4; ++i)
+      plan_.read(job.call, inputs_[i], targets, absent_inputs[i], given[i]);
+  }
+
+  void finish_targets(const Job& job, std::int64_t number) const {
+    const Range targets = targets_of(number);
+    alignas(cache_line) float memory[3][4 * chunk] = {};
+    const LineArrays total{memory[0], chunk};
+    const LineArrays recent{memory[1], chunk};
+    const LineArrays next{memory[2], chunk};
+    std::int64_t first_lines[chunk];
+    for (std::int64_t i = 0; i < targets.count; ++i)
+      first_lines[i] = t_.line_of(targets.first + i, 0);
+
+    // In two levels, so that rounding errors don't pile up.
+    constexpr std::int64_t stretch = 256;
+    const LineArrays partial = partial_states(job.call);
+    const std::int64_t members = t_.members();
+    const std::int64_t parts = job.sums ? members * t_.splits() : 0;
+    for (std::int64_t first = 0; first < parts; first += stretch) {
+      const LineArrays into = first == 0 ? total : recent;
+      for (std::int64_t part = first; part < std::min(parts, first + stretch); ++part) {
+        const std::int64_t offset = part / members * t_.lines() + t_.line_of(0, part % members);
+        for (int field = 0; field < kernels_.state_size; ++field) {
+          float* to = (part == first ? into : next)[field];
+          for (std::int64_t i = 0; i < targets.count; ++i)
+            to[i] = partial[field][offset + first_lines[i]];
+        }
+        if (part > first) kernels_.merge(formula_, into, next, targets.count);
+      }
+      if (first > 0) kernels_.merge(formula_, total, recent, targets.count);
+    }
+    kernels_.finish(formula_, total, of_targets(job.call, 0, targets.first),
+                    of_targets(job.call, 4, targets.first), next, targets.count);
+    for (int i = 0; i < 2; ++i) plan_.write(job.call, outputs_[i], targets, next[i]);
+  }
+
+  void write_positions(const Call& call) const {
+    const auto add = plan_.blocks.apply({.action = Action::binary});
+    threads_.run(2 * divide_up(t_.length, block_size), [&](std::int64_t task) {
+      const int output = static_cast<int>(task % 2);
+      const std::int64_t first = task / 2 * block_size;
+      const Range positions{first, std::min(block_size, t_.length - first)};
+      float* total = position_sums(call, 0)[output] + first;
+      for (std::int64_t group = 1; group < t_.groups(); ++group) {
+        add(total, position_sums(call, group)[output] + first, total, positions.count, 0, 0);
+      }
+      plan_.write(call, position_outputs_[output], positions, total);
+    });
+  }
+
+  const Threads& threads_;
+  TilePlan plan_;
+  const LineTiling& t_;
+  LineFormula formula_;
+  LineKernels kernels_;
+  std::array<SideTensor, 4> inputs_;
+  std::array<SideTensor, 2> outputs_;
+  std::array<SideTensor, 2> position_outputs_;
+  std::size_t target_offset_ = 0;
+  std::size_t partial_offset_ = 0;
+};
+
+}  // namespace
+
+Answer plan_lines(const Planner& planner, const LineProblem& problem) {
+  if (problem.kind == LineKind::whole) return "its integers must not pass through f32";
+  const LineLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  return std::make_unique<LinesRoutine>(device_of(planner), problem, layout);
+}
+
+}  // namespace treadle::detail::cpu
