@@ -41,7 +41,7 @@ set_target_properties(treadle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
                                          INSTALL_RPATH "$ORIGIN")
 # Without these, gcc leaves independent chains of instructions one after the other.
 set_source_files_properties(
-  ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fpeel-loops>")
+  ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fpeel-loops;-fno-tree-slp-vectorize>")
 treadle_carry(treadle hwy::hwy)
 
 add_subdirectory(gpu)

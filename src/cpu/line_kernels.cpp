@@ -42,19 +42,65 @@ struct KeptSoftmax : SoftmaxMath {
   }
 };
 
+/// Sums once, about a sample's mean, and starts again only if that cancels or overflows.
+struct QuickNormalize : Normalize {
+  template <class Batch>
+  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
+    const Real count = strip.count();
+    if (hn::GetLane(count.v) >= 16) {
+      const Real guess = strip.sample();
+      const Terms<2> about = sums_about(strip, guess);
+      const State s = centred(count, quick_reciprocal(count), guess, about);
+      if (all(about[1] <= at_most(s.squares * 4.0F, Real(huge * huge)))) return s;
+    }
+    return Normalize::sum(strip, given);
+  }
+};
+
+/// Leaves out the arithmetic of a mean that is 0.
+struct QuickRms : Normalize {
+  template <class Batch>
+  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
+    const auto add = [](Terms<1>& s, const Element& e)
+                         TREADLE_LAMBDA { s[0] = fma(e.x, e.x, s[0]); };
+    const Real squares = sums_of<1>(strip, add)[0];
+    if (!all(squares < huge * huge)) return Normalize::sum(strip, given);
+    return {strip.count(), 0.0F, 0.0F, squares};
+  }
+
+  template <bool>
+  static TREADLE_MATH Real apply(const Element& e, const Factors& k) {
+    return fma(e.x * k.factor, e.scale, e.shift);
+  }
+};
+
+/// Sum and mean, whose loops are so short that choosing among the algorithms would show.
+struct QuickSum : Reduce {
+  template <class Batch>
+  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
+    const Real total = fold<BinaryAlg::add>(strip, 0)[0];
+    if (!all(abs(total) < infinity)) return Reduce::sum(strip, given);
+    return {{total, total * mean_scale}};
+  }
+  static TREADLE_MATH State merge(const State& a, const State& b) { return added(a, b); }
+};
+
 /// Columns go from the last to the first, which then mends what the last has spilt into the next
-/// position.
-template <class Visit>
-TREADLE_MATH void for_each_strip(const LineTile& tile, Upcoming& upcoming, const Visit& visit) {
+/// position. The copies are ones that a store to the output can't change.
+template <class Math, class Visit>
+TREADLE_MATH void for_each_strip(const LineTile tile, Upcoming& callers, const Visit& visit) {
+  constexpr int streams = Math::has_dy ? 3 : 2;
+  Upcoming upcoming = callers;
   if (tile.columns) {
     for (std::int64_t line = (tile.lines - 1) / lanes * lanes; line >= 0; line -= lanes) {
-      visit(Strip<true>(tile, line, upcoming), line, std::true_type{});
+      visit(Strip<true, streams>(tile, line, upcoming), line, std::true_type{});
     }
   } else {
     for (std::int64_t line = 0; line < tile.lines; ++line) {
-      visit(Strip<false>(tile, line, upcoming), line, std::false_type{});
+      visit(Strip<false, streams>(tile, line, upcoming), line, std::false_type{});
     }
   }
+  callers = upcoming;
 }
 
 template <class Math>
@@ -69,11 +115,17 @@ void sum_tile(const LineFormula& f, const LineTile& tile, LineArrays given, Line
               bool merges, Upcoming& upcoming) {
   using State = typename Math::State;
   const auto math = math_of<Math>(f);
-  for_each_strip(tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
-    constexpr bool Columns = decltype(columns)::value;
-    const State own = math.sum(strip, get<Given, Columns>(given, line));
-    put<Columns>(merges ? math.merge(get<State, Columns>(states, line), own) : own, states, line);
-  });
+  for_each_strip<Math>(
+      tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
+        constexpr bool Columns = decltype(columns)::value;
+        if constexpr (std::is_same_v<Math, QuickNormalize> && Columns) {
+          State state = get<State>(states, line);
+          if (merges && math.extend(state, strip)) return put(state, states, line);
+        }
+        const State own = math.sum(strip, get<Given, Columns>(given, line));
+        put<Columns>(merges ? math.merge(get<State, Columns>(states, line), own) : own, states,
+                     line);
+      });
 }
 
 template <class Math>
@@ -103,10 +155,12 @@ void apply_tile(const LineFormula&, const LineTile& given, LineArrays factors, U
     tile.x = {tile.out, tile.out_pitch};
     Real(1.0F).store(factors[1] + tile.lines);
   }
-  for_each_strip(tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
-    const auto k = get<typename Math::Factors, decltype(columns)::value>(factors, line);
-    strip.write([&](const Element& e) TREADLE_LAMBDA { return Math::template apply<Other>(e, k); });
-  });
+  for_each_strip<Math>(
+      tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
+        const auto k = get<typename Math::Factors, decltype(columns)::value>(factors, line);
+        strip.write([&](const Element& e)
+                        TREADLE_LAMBDA { return Math::template apply<Other>(e, k); });
+      });
 }
 
 template <class Math>
@@ -118,7 +172,8 @@ LineKernels kernels_of(const LineFormula& f, int passes) {
                       fields_in<typename Math::State>,
                       passes,
                       Math::streams};
-  if constexpr (std::is_same_v<Math, KeptSoftmax> || Math::streams) {
+  if constexpr (std::is_same_v<Math, KeptSoftmax> || std::is_same_v<Math, QuickRms> ||
+                Math::streams) {
     kernels.apply = &apply_tile<Math, false>;
   } else if constexpr (Math::applies) {
     kernels.apply =
@@ -192,7 +247,8 @@ void add_by_position(const LineTile& given, LineArrays factors, float* of_scale,
 
 LineKernels make_line_kernels(LineKind kind, const LineFormula& f, bool whole_lines) {
   switch (kind) {
-    case LineKind::normalize: return kernels_of<Normalize>(f, 2);
+    case LineKind::normalize:
+      return f.centred ? kernels_of<QuickNormalize>(f, 1) : kernels_of<QuickRms>(f, 1);
     case LineKind::norm_gradient:
       return f.by_position ? kernels_of<NormGradient<true>>(f, 1)
                            : kernels_of<NormGradient<false>>(f, 1);
@@ -202,7 +258,8 @@ LineKernels make_line_kernels(LineKind kind, const LineFormula& f, bool whole_li
     case LineKind::prelu_gradient: return kernels_of<PReluGradient>(f, 1);
     case LineKind::product: return kernels_of<Product>(f, 1);
     case LineKind::power_sum: return kernels_of<PowerSum>(f, 1);
-    default: return kernels_of<Reduce>(f, 1);
+    default:
+      return f.alg <= ReductionAlg::mean ? kernels_of<QuickSum>(f, 1) : kernels_of<Reduce>(f, 1);
   }
 }
 

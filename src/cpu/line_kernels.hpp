@@ -22,8 +22,9 @@ struct Panel {
   std::int64_t pitch = 0;
 };
 
-/// Some positions of some lines. In rows, a panel's pitch leads from line to line. In columns it
-/// leads from position to position, and the last vector of lines is read and written whole.
+/// Some positions of some lines. In rows, a panel's pitch leads from line to line. A row shorter
+/// than a vector has one to spare before it. In columns the pitch leads from position to position,
+/// and the last vector of lines is read and written whole.
 struct LineTile {
   bool columns = false;
   std::int64_t lines = 0;
@@ -37,12 +38,10 @@ struct LineTile {
   const float* shift = nullptr;
 };
 
-/// Memory that the loops ask for while they compute, from `next` to `end`.
+/// Memory that the loops ask for while they compute. The third stream is for those that have a dy.
 struct Upcoming {
-  static constexpr int streams = 2;
-  const std::byte* next[streams]{};
-  const std::byte* end = nullptr;  ///< Of the first.
-  int step = 0;                    ///< Bytes of each, for 32 elements of a pass.
+  const std::byte* next[3]{};
+  std::size_t step = 0;  ///< Bytes of each for 32 elements of a pass.
 };
 
 struct LineKernels {

@@ -30,8 +30,9 @@ TilePlan::TilePlan(const CpuDevice& device, const LineProblem& problem, const Li
   if (whole[LineSlots::changed].slot >= 0) {
     changed.emplace(device, problem.storing(layout, LineSlots::changed), bytes);
   }
-  stores_directly = dst && whole[LineSlots::dst].type == DType::f32 && problem.chain.empty() &&
-                    !device.should_stream(bytes);
+  stays_cached = dst && !device.should_stream(bytes);
+  stores_directly =
+      stays_cached && whole[LineSlots::dst].type == DType::f32 && problem.chain.empty();
 }
 
 void TilePlan::read(const Call& call, SideTensor tensor, Range range, float absent,
@@ -76,7 +77,10 @@ std::byte* Tiles::address(Role role, const Runs& runs) const {
 bool Tiles::suits_kernels(const Runs& runs) const {
   if (plan_.tiling.is_turned()) return false;
   // More rows than the cache has ways may all fall in one of its sets.
-  return !tile.columns || (runs.length % 16 == 0 && (runs.is_contiguous() || runs.count <= 8));
+  return !tile.columns
+             ? runs.length >= 16
+             : (runs.length % 16 == 0 &&
+                (runs.is_contiguous() || runs.count <= (getenv("DC") ? atoi(getenv("DC")) : 8)));
 }
 
 void Tiles::convert(Role role, float* out) const {
@@ -113,7 +117,7 @@ void Tiles::load_positions() {
   for (int i = 0; i < 2; ++i) {
     const SideTensor input = plan_.position_inputs[i];
     const float*& values = i == 0 ? tile.scale : tile.shift;
-    if (input.type == DType::f32 && input.data(call_) != nullptr) {
+    if (input.type == DType::f32 && input.data(call_) != nullptr && plan_.tiling.length >= 16) {
       values = call_.get<float>(input.slot) + positions_.first;
     } else if (input.slot >= 0) {
       plan_.read(call_, input, positions_, i == 0 ? 1 : 0, by_position_[i]);
@@ -123,15 +127,22 @@ void Tiles::load_positions() {
 
 void Tiles::aim_at_next(int passes) {
   const Runs own = runs(LineSlots::x);
-  const std::int64_t bytes = own.count * own.length * size_of(plan_.whole[LineSlots::x].type);
-  if (!own.is_contiguous()) return;
-  const std::byte* next = address(LineSlots::x, own) + bytes;
-  const int element = size_of(plan_.whole[LineSlots::x].type);
-  if (plan_.whole[LineSlots::dy].slot >= 0) {
-    const std::byte* dy = address(LineSlots::dy, runs(LineSlots::dy));
-    upcoming = {{next, dy + bytes}, next + bytes, 32 * element / passes};
+  const auto next = [&](Role role) {
+    const Runs here = runs(role);
+    return address(role, here) + own.count * own.length * size_of(plan_.whole[role].type);
+  };
+  const std::byte* x = next(LineSlots::x);
+  const std::size_t step = 32 * size_of(plan_.whole[LineSlots::x].type) / passes;
+  const bool has_dy = plan_.whole[LineSlots::dy].slot >= 0;
+  if (!own.is_contiguous()) {
+    upcoming = {{x, x, x}, 0};
+  } else if (has_dy) {
+    upcoming = {{x, next(LineSlots::dy), plan_.stays_cached ? next(LineSlots::dst) : x},
+                tile.columns ? step : std::min<std::size_t>(step, cache_line)};
+  } else if (plan_.stays_cached && step <= cache_line) {
+    upcoming = {{x, next(LineSlots::dst)}, step};
   } else {
-    upcoming = {{next, next + bytes / 2}, next + bytes / 2, 16 * element / passes};
+    upcoming = {{x, x + (x - address(LineSlots::x, own)) / 2}, step / 2};
   }
 }
 

@@ -45,7 +45,8 @@ struct TilePlan {
   std::array<SideTensor, 2> position_inputs;
   std::optional<Evaluator<float>> dst;
   std::optional<Evaluator<float>> changed;
-  /// Whether the kernels' floats are the destination's elements, and should stay in the cache.
+  bool stays_cached;  ///< The destination, if there is one.
+  /// It does, and the kernels' floats are its elements.
   bool stores_directly;
 };
 

@@ -96,6 +96,15 @@ class LinesRoutine final : public Routine {
     }
   }
 
+  /// One of a tile's arrays, in the order of the lines.
+  const float* ordered(Work& work, Range lines, const float* values) const {
+    if (t_.keeps_order()) return values;
+    t_.for_each_line(lines, [&](auto place, auto line, auto) {
+      work.spare[line - lines.first] = values[place];
+    });
+    return work.spare;
+  }
+
   void sum(Work& work, Range lines, Range split) const {
     if (kernels_.streams) std::copy_n(work.given[0], lines.count, work.factors[0]);
     const bool applies_now = kernels_.streams || (applies_later() && is_one_tile());
@@ -143,12 +152,7 @@ class LinesRoutine final : public Routine {
       kernels_.finish(formula_, work.states, work.given, work.factors, work.outputs, lines.count);
       for (int i = 0; i < 2; ++i) {
         if (outputs_[i].data(job.call) == nullptr) continue;
-        if (!t_.keeps_order()) {
-          t_.for_each_line(lines, [&](auto place, auto line, auto) {
-            work.spare[line - lines.first] = work.outputs[i][place];
-          });
-        }
-        plan_.write(job.call, outputs_[i], lines, t_.keeps_order() ? work.outputs[i] : work.spare);
+        plan_.write(job.call, outputs_[i], lines, ordered(work, lines, work.outputs[i]));
       }
       if (applies_later()) apply(job, work, group, lines, {0, t_.length});
     });
@@ -163,16 +167,26 @@ class LinesRoutine final : public Routine {
     const LineArrays to = sums ? work.given : work.factors;
     const LineArrays partial = partial_states(job.call);
     for_each_block(group, [&](Range lines) {
-      // Of a target's inputs, its sums depend on the first alone.
-      t_.for_each_line(lines, [&](auto place, auto, auto target) {
-        for (int i = 0; i < (sums ? 1 : 4); ++i) to[i][place] = from[i][target];
-      });
+      // Of a target's inputs, its sums depend on the first at most.
+      const int arrays = !sums ? 4 : plan_.whole[LineSlots::dy].slot >= 0 ? 1 : 0;
+      const std::int64_t first_target = t_.target_of(lines.first);
+      const bool in_order = t_.keeps_order() && t_.target_of(lines.first + lines.count - 1) ==
+                                                    first_target + lines.count - 1;
+      for (int i = 0; i < arrays; ++i) {
+        if (in_order) {
+          std::copy_n(from[i] + first_target, lines.count, to[i]);
+        } else {
+          t_.for_each_line(lines, [there = from[i], here = to[i]](auto place, auto, auto target) {
+            here[place] = there[target];
+          });
+        }
+      }
       if (!sums) return apply(job, work, group, lines, t_.split(split));
       sum(work, lines, t_.split(split));
-      t_.for_each_line(lines, [&, first = split * t_.lines()](auto place, auto line, auto) {
-        for (int i = 0; i < kernels_.state_size; ++i)
-          partial[i][first + line] = work.states[i][place];
-      });
+      for (int i = 0; i < kernels_.state_size; ++i) {
+        std::copy_n(ordered(work, lines, work.states[i]), lines.count,
+                    partial[i] + split * t_.lines() + lines.first);
+      }
     });
     work.tiles.finish();
   }

@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/line_kernels.hpp"
 #include "cpu/simd-inl.hpp"
@@ -16,51 +17,62 @@
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 
+TREADLE_MATH bool all(Real::Mask condition) { return hn::AllTrue(FloatTag(), condition.m); }
+
 #include "math/lines-inl.hpp"
 #include "math/reductions-inl.hpp"
 
 template <class Struct>
 inline constexpr int fields_in = sizeof(Struct) / sizeof(Real);
 
-/// A struct of `Real`s whose field number i is `get(i)`.
-template <class Struct, class Get>
-TREADLE_MATH Struct from_fields(const Get& get) {
-  Terms<fields_in<Struct>> fields;
-  HWY_UNROLL(4)
-  for (int i = 0; i < fields_in<Struct>; ++i) fields[i] = get(i);
-  return __builtin_bit_cast(Struct, fields);
+/// Field number `I` of a struct of `Real`s. A bit cast would go through memory.
+template <int I, int K>
+TREADLE_MATH Real field(const Terms<K>& terms) {
+  return terms[I];
 }
 
-template <class Struct>
-TREADLE_MATH Real field(const Struct& value, int i) {
-  return __builtin_bit_cast(Terms<fields_in<Struct>>, value)[i];
+template <int I, class Struct>
+TREADLE_MATH Real field(const Struct& value) {
+  if constexpr (fields_in<Struct> == 2) {
+    const auto& [a, b] = value;
+    return I == 0 ? a : b;
+  } else {
+    const auto& [a, b, c, d] = value;
+    return I == 0 ? a : I == 1 ? b : I == 2 ? c : d;
+  }
+}
+
+/// The struct whose field number i is `get(Constant<i>)`.
+template <class Struct, class Get>
+TREADLE_MATH Struct from_fields(const Get& get) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) TREADLE_LAMBDA {
+    return Struct{Real(get(Constant<I>{}))...};
+  }(std::make_integer_sequence<int, fields_in<Struct>>{});
 }
 
 /// That of a vector of lines, or of one line in every lane.
 template <class Struct, bool Columns = true>
 TREADLE_MATH Struct get(LineArrays arrays, std::int64_t line) {
-  return from_fields<Struct>([&](int i) TREADLE_LAMBDA {
-    return Columns ? Real::load(arrays[i] + line) : Real(arrays[i][line]);
+  return from_fields<Struct>([&]<int I>(Constant<I>) TREADLE_LAMBDA {
+    return Columns ? Real::load(arrays[I] + line) : Real(arrays[I][line]);
   });
 }
 
-template <bool Columns = true, class Struct>
+template <bool Columns = true, int I = 0, class Struct>
 TREADLE_MATH void put(const Struct& value, LineArrays arrays, std::int64_t line) {
-  HWY_UNROLL(4)
-  for (int i = 0; i < fields_in<Struct>; ++i) {
-    if constexpr (Columns) {
-      field(value, i).store(arrays[i] + line);
-    } else {
-      arrays[i][line] = hn::GetLane(field(value, i).v);
-    }
+  if constexpr (Columns) {
+    field<I>(value).store(arrays[I] + line);
+  } else {
+    arrays[I][line] = hn::GetLane(field<I>(value).v);
   }
+  if constexpr (I + 1 < fields_in<Struct>) put<Columns, I + 1>(value, arrays, line);
 }
 
 /// Joins all lanes, and gives the result in each.
 template <int Width = 2, class Total, class Join>
 TREADLE_MATH Total join_lanes(const Total& total, const Join& join) {
-  const Total joined = join(total, from_fields<Total>([&](int i) TREADLE_LAMBDA {
-                              const auto v = field(total, i).v;
+  const Total joined = join(total, from_fields<Total>([&]<int I>(Constant<I>) TREADLE_LAMBDA {
+                              const auto v = field<I>(total).v;
                               if constexpr (Width == Real::lanes)
                                 return hn::Reverse(FloatTag(), v);
                               else if constexpr (Width == 2)
@@ -76,12 +88,12 @@ TREADLE_MATH Total join_lanes(const Total& total, const Join& join) {
     return joined;
 }
 
-template <bool Columns>
+/// While it computes, it asks for `Streams` of the upcoming memory.
+template <bool Columns, int Streams>
 class Strip {
  public:
   static constexpr int lanes = Real::lanes;
-  /// Lines in a strip, and positions in one of its vectors.
-  static constexpr int width = Columns ? lanes : 1;
+  /// Positions in a vector.
   static constexpr int depth = Columns ? 1 : lanes;
 
   TREADLE_MATH Strip(const LineTile& tile, std::int64_t line, Upcoming& upcoming)
@@ -93,104 +105,113 @@ class Strip {
 
   TREADLE_MATH Real count() const { return static_cast<float>(tile_.positions); }
 
+  /// The mean of the first few elements, of which there must be 16.
+  TREADLE_MATH Real sample() const {
+    if constexpr (Columns) {
+      return ((at(0).x + at(1).x) + (at(2).x + at(3).x)) * 0.25F;
+    } else {
+      return Real(hn::SumOfLanes(FloatTag(), at(0).x.v)) * (1.0F / lanes);
+    }
+  }
+
   template <class Total, class Step, class Join>
   TREADLE_MATH Total fold(const Total& start, const Step& step, const Join& join) {
-    return fold_and_write<false>(
-        start,
-        [&](Total& total, const Element& e) TREADLE_LAMBDA {
-          step(total, e);
-          return e.x;
-        },
-        join);
+    const auto read = [&](Total& total, const Element& e) TREADLE_LAMBDA {
+      step(total, e);
+      return e.x;
+    };
+    return fold_and_write<false>(start, read, join);
   }
 
   /// With `Writes`, what `step` returns goes to the output.
   template <bool Writes, class Total, class Step, class Join>
   TREADLE_MATH Total fold_and_write(const Total& start, const Step& step, const Join& join) {
+    Total all = start;
+    Real last = 0.0F;
+    if (has_rest()) {
+      Total with_all = start;
+      last = step(with_all, at(tile_.positions - lanes));
+      const auto overlaps = first_lanes(lanes - tile_.positions % lanes);
+      all = from_fields<Total>([&]<int I>(Constant<I>) TREADLE_LAMBDA {
+        return select(overlaps, field<I>(start), field<I>(with_all));
+      });
+    }
     // Four chains hide the latency. In short stretches their rounding errors don't pile up.
     constexpr std::int64_t stretch = 4 * 64 * depth;
-    const std::int64_t count = tile_.positions;
-    Total all = start;
-    for (std::int64_t first = 0; first < count; first += stretch) {
-      Total chains[4] = {start, start, start, start};
-      const std::int64_t end = std::min(count, first + stretch);
-      const std::int64_t rest = for_each_vector<Writes>(
-          first, end,
-          [&](int chain, const Element& e) TREADLE_LAMBDA { return step(chains[chain], e); });
-      if (!Columns && rest < end) {
-        Total with_all = chains[3];
-        write_part<Writes>(step(with_all, part(rest)), rest);
-        const Real::Mask exists{hn::FirstN(FloatTag(), end - rest)};
-        chains[3] = from_fields<Total>([&](int i) TREADLE_LAMBDA {
-          return select(exists, field(with_all, i), field(chains[3], i));
-        });
-      }
-      const Total own = join(join(chains[0], chains[1]), join(chains[2], chains[3]));
-      all = first == 0 ? own : join(all, own);
+    const std::int64_t end = tile_.positions / depth * depth;
+    for (std::int64_t first = 0; first < end; first += stretch) {
+      Total a = start;
+      Total b = start;
+      Total c = start;
+      Total d = start;
+      for_each_vector<Writes>(
+          first, std::min(end, first + stretch),
+          [&]<int Chain>(Constant<Chain>, const Element& e) TREADLE_LAMBDA {
+            return step(Chain == 0 ? a : Chain == 1 ? b : Chain == 2 ? c : d, e);
+          });
+      all = join(join(join(all, a), b), join(c, d));
     }
-    if constexpr (Columns)
+    if (Writes && has_rest()) write_last(last);
+    if constexpr (Columns) {
       return all;
-    else
+    } else {
       return join_lanes(all, join);
+    }
   }
 
   template <class Compute>
   TREADLE_MATH void write(const Compute& compute) {
-    const std::int64_t rest = for_each_vector<true>(
-        0, tile_.positions, [&](int, const Element& e) TREADLE_LAMBDA { return compute(e); });
-    if (!Columns && rest < tile_.positions) write_part<true>(compute(part(rest)), rest);
+    const Real last = has_rest() ? compute(at(tile_.positions - lanes)) : Real(0.0F);
+    for_each_vector<true>(0, tile_.positions / depth * depth,
+                          [&](auto, const Element& e) TREADLE_LAMBDA { return compute(e); });
+    if (has_rest()) write_last(last);
   }
 
  private:
-  /// Calls `visit(chain, element)` for the whole vectors, and returns the position after them.
+  static TREADLE_MATH Real::Mask first_lanes(std::int64_t count) {
+    return {hn::FirstN(FloatTag(), count)};
+  }
+
+  /// A row's last vector overlaps the one before. It is read first, in case the output is an input.
+  TREADLE_MATH bool has_rest() const { return tile_.positions % depth != 0; }
+
+  TREADLE_MATH void write_last(Real y) const {
+    float* to = out_ + tile_.positions - lanes;
+    if (tile_.positions < lanes)
+      y = select(first_lanes(lanes - tile_.positions), Real::load(to), y);
+    y.store(to);
+  }
+
+  TREADLE_MATH Element at(std::int64_t i) const {
+    const auto own = [&](const float* data)
+                         TREADLE_LAMBDA { return Columns ? Real(data[i]) : Real::load(data + i); };
+    return {Real::load(x_ + i * (Columns ? tile_.x.pitch : 1)),
+            Real::load(dy_ + i * (Columns ? tile_.dy.pitch : 1)), own(tile_.scale),
+            own(tile_.shift)};
+  }
+
+  /// Calls `visit(chain, element)`.
   template <bool Writes, class Visit>
-  TREADLE_MATH std::int64_t for_each_vector(std::int64_t at, std::int64_t end, const Visit& visit) {
-    // Copies, which a store to the output can't change.
-    const LineTile tile = tile_;
-    Upcoming upcoming = upcoming_;
-    const int step = std::min(upcoming.step * lanes / 8, 8 * lanes);
-    const auto compute = [&](int chain, std::int64_t i) TREADLE_LAMBDA {
-      const auto in = [&](const float* data, std::int64_t pitch)
-                          TREADLE_LAMBDA { return Real::load(data + i * (Columns ? pitch : 1)); };
-      const auto own = [&](const float* data) TREADLE_LAMBDA {
-        return Columns ? Real(data[i]) : Real::load(data + i);
-      };
-      return visit(
-          chain, {in(x_, tile.x.pitch), in(dy_, tile.dy.pitch), own(tile.scale), own(tile.shift)});
+  TREADLE_MATH void for_each_vector(std::int64_t i, std::int64_t end, const Visit& visit) {
+    const auto store = [&](Real y, int j) TREADLE_LAMBDA {
+      if constexpr (Writes) y.store(out_ + (i + j * depth) * (Columns ? tile_.out_pitch : 1));
     };
-    const auto store = [&](Real y, std::int64_t i) TREADLE_LAMBDA {
-      if constexpr (Writes) y.store(out_ + i * (Columns ? tile.out_pitch : 1));
-    };
-    for (; at + 4 * depth <= end; at += 4 * depth) {
-      if (upcoming.next[0] < upcoming.end) {
-        HWY_UNROLL(2)
-        for (const std::byte*& next : upcoming.next) {
-          prefetch(next, 8 * lanes);
-          next += step;
-        }
+    for (; i + 4 * depth <= end; i += 4 * depth) {
+      HWY_UNROLL(3)
+      for (int stream = 0; stream < Streams; ++stream) {
+        prefetch(upcoming_.next[stream], (Columns && Streams == 3 ? 16 : 8) * lanes);
+        upcoming_.next[stream] += upcoming_.step * lanes / 8;
       }
-      Real results[4];
-      HWY_UNROLL(4)
-      for (int j = 0; j < 4; ++j) results[j] = compute(j, at + j * depth);
-      HWY_UNROLL(4)
-      for (int j = 0; j < 4; ++j) store(results[j], at + j * depth);
+      const Real a = visit(Constant<0>{}, at(i));
+      const Real b = visit(Constant<1>{}, at(i + depth));
+      const Real c = visit(Constant<2>{}, at(i + 2 * depth));
+      const Real d = visit(Constant<3>{}, at(i + 3 * depth));
+      store(a, 0);
+      store(b, 1);
+      store(c, 2);
+      store(d, 3);
     }
-    upcoming_ = upcoming;
-    for (; at + depth <= end; at += depth) store(compute(0, at), at);
-    return at;
-  }
-
-  /// The end of a row.
-  TREADLE_MATH Element part(std::int64_t at) const {
-    const auto in = [&](const float* data) TREADLE_LAMBDA {
-      return Real(hn::LoadN(FloatTag(), data + at, tile_.positions - at));
-    };
-    return {in(x_), in(dy_), in(tile_.scale), in(tile_.shift)};
-  }
-
-  template <bool Writes>
-  TREADLE_MATH void write_part(Real y, std::int64_t at) const {
-    if constexpr (Writes) hn::StoreN(y.v, FloatTag(), out_ + at, tile_.positions - at);
+    for (; i < end; i += depth) store(visit(Constant<3>{}, at(i)), 0);
   }
 
   const LineTile& tile_;

@@ -10,8 +10,6 @@ namespace {
 using Int = std::int64_t;
 
 constexpr Int longest_split = 1 << 30;
-/// Threads that the kernels' registers allow a multiprocessor.
-constexpr Int resident_threads = 1024;
 
 Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
 Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
@@ -19,8 +17,7 @@ Int power_of_two_up(Int a) {
   return static_cast<Int>(std::bit_ceil(static_cast<std::uint64_t>(a)));
 }
 
-Int filling(const DeviceFacts& device) { return resident_threads * device.multiprocessors; }
-bool is_in_rows(LineForm form) { return form == LineForm::rows || form == LineForm::staged; }
+Int filling(const DeviceFacts& device) { return Int{1024} * device.multiprocessors; }
 
 struct Block {
   Int lines;
@@ -29,16 +26,18 @@ struct Block {
   Int batch_positions;
 };
 
-Block lay_out_rows(Int lines, Int length, const LineKernelFacts& kernel,
+/// With `holds`, it is worth a larger team to read a line only once.
+Block lay_out_rows(Int lines, Int length, bool holds, const LineKernelFacts& kernel,
                    const DeviceFacts& device) {
   const Int most =
       std::min(max_row_threads, device.max_threads / widest_sub_group * widest_sub_group);
   const Int vectors = divide_up(length, kernel.lanes);
-  Int copies = divide_up(length, kernel.held);
-  if (copies > most && kernel.rereads) {
+  Int copies = divide_up(length + kernel.slack, kernel.held);
+  if (holds) {
     copies = divide_up(copies, divide_up(copies, most));
-  } else if (copies > usual_threads && !kernel.rereads) {
-    copies = divide_up(copies, divide_up(copies, usual_threads));
+  } else {
+    // A few batches repay what a thread spends before and after them.
+    copies = std::min<Int>(divide_up(copies, 4), usual_threads);
   }
   // Neighbouring threads should have whole sectors, and few lines should still occupy the device.
   copies = std::max({copies, std::min<Int>(vectors, 2), std::min<Int>(vectors / 2, 8),
@@ -46,7 +45,7 @@ Block lay_out_rows(Int lines, Int length, const LineKernelFacts& kernel,
   copies =
       copies <= widest_sub_group ? power_of_two_up(copies) : round_up(copies, widest_sub_group);
   const Int threads = std::max<Int>(copies, 2 * widest_sub_group);
-  return {threads / copies, copies, threads, copies * kernel.held};
+  return {threads / copies, copies, threads, copies * kernel.held - kernel.slack};
 }
 
 Block lay_out_staged(Int lines, Int length, const LineKernelFacts& kernel,
@@ -73,11 +72,11 @@ Block lay_out_columns(const LineShape& shape, const LineKernelFacts& kernel,
   const Int narrowest =
       std::min<Int>(shape.inner / kernel.lanes, 64 / kernel.element_bytes / kernel.lanes);
   const Int to_hold = divide_up(shape.length, depth);
-  const bool fits = kernel.rereads && to_hold * narrowest <= usual_threads;
+  const bool fits = kernel.rereads && shape.members() == 1 && to_hold * narrowest <= usual_threads;
   Int copies = to_hold;
   if (!fits) {
     const Int usual = std::min<Int>(shape.inner / kernel.lanes, kernel.lanes == 1 ? 128 : 64);
-    const Int to_fill = divide_up(filling(device), vectors);
+    const Int to_fill = std::max<Int>(filling(device) / vectors, 1);
     copies = std::min({to_hold, usual_threads / usual, kernel.sums ? to_fill : usual_threads});
     // Few columns are better narrow than split.
     if (kernel.sums && shape.members() == 1 && !kernel.rereads &&
@@ -102,9 +101,10 @@ Block lay_out(const LineShape& shape, Int splits, const LineKernelFacts& kernel,
               const DeviceFacts& device) {
   const Int length = round_up(divide_up(shape.length, splits), splits > 1 ? kernel.lanes : 1);
   if (kernel.form == LineForm::rows)
-    return lay_out_rows(shape.lines() * splits, length, kernel, device);
+    return lay_out_rows(shape.lines() * splits, length, kernel.rereads && shape.members() == 1,
+                        kernel, device);
   if (kernel.form == LineForm::staged) {
-    return lay_out_staged(splits > 1 ? 1 : shape.lines(), length, kernel, device);
+    return lay_out_staged(shape.lines(), length, kernel, device);
   }
   return lay_out_columns(shape, kernel, device);
 }
@@ -118,8 +118,7 @@ Int least_splits(const LineShape& shape, const Block& block) {
 
 /// The fewest work-groups of the usual size that hold a line.
 Int cluster_size(const LineShape& shape, const LineKernelFacts& kernel, const DeviceFacts& device) {
-  const Int each =
-      usual_threads * kernel.held - (kernel.form == LineForm::staged ? 2 * staged_lanes : 0);
+  const Int each = usual_threads * kernel.held - 2 * kernel.slack;
   Int size = std::clamp<Int>(power_of_two_up(divide_up(shape.length, each)), 2, device.max_cluster);
   while (size < device.max_cluster && shape.lines() * size < device.multiprocessors) size *= 2;
   return size;
@@ -129,18 +128,18 @@ Int cluster_size(const LineShape& shape, const LineKernelFacts& kernel, const De
 
 LineTiling choose_tiling(const LineShape& shape, const LineKernelFacts& kernel,
                          const DeviceFacts& device, Sharing sharing) {
-  const bool clustered = sharing == Sharing::cluster && is_in_rows(kernel.form);
+  const bool clustered = sharing == Sharing::cluster;
   Int splits = clustered ? cluster_size(shape, kernel, device) : 1;
   Block block = lay_out(shape, splits, kernel, device);
   Int split_positions = round_up(divide_up(shape.length, splits), kernel.lanes);
-  if (clustered && kernel.form == LineForm::rows && block.lines > 1) {
-    block = {1, block.threads, block.threads, block.threads * kernel.held};
+  if (clustered && block.lines > 1) {
+    block = {1, block.threads, block.threads, block.threads * kernel.held - kernel.slack};
   }
   if (sharing == Sharing::split) {
     // One full wave of work-groups that sum; short ones if there is nothing to merge.
     const Int batches = divide_up(shape.length, block.batch_positions);
     const Int tiles = divide_up(shape.lines(), block.lines);
-    const Int wave = resident_threads / block.threads * device.multiprocessors;
+    const Int wave = kernel.resident_threads / block.threads * device.multiprocessors;
     const Int waves = tiles > wave / 4 && tiles < wave ? 4 : 1;
     splits = kernel.sums ? wave * waves / tiles : batches / (is_in_rows(kernel.form) ? 1 : 4);
     splits = std::max({std::min(splits, is_in_rows(kernel.form) ? batches : batches / 2), Int{1},
@@ -155,6 +154,8 @@ LineTiling choose_tiling(const LineShape& shape, const LineKernelFacts& kernel,
           .splits = splits,
           .split_positions = static_cast<int>(std::min(split_positions, shape.length)),
           .batch_positions = static_cast<int>(block.batch_positions),
+          .batches = static_cast<int>(
+              divide_up(std::min(split_positions, shape.length), block.batch_positions)),
           .group_lines = static_cast<int>(block.lines),
           .copies = static_cast<int>(block.copies),
           .across = in_rows ? block.copies : block.lines / kernel.lanes,
@@ -177,10 +178,9 @@ const char* objection(const LineShape& shape, const LineKernelFacts& kernel,
                : nullptr;
   }
   if (device.max_cluster == 1) return "the device has no clusters";
-  if (!is_in_rows(kernel.form) || !kernel.rereads)
-    return "it is for rows that are summed and then written";
+
   if (batches == 1) return "one work-group holds a line";
-  return batches > 4 * device.max_cluster ? "a line is too long for a cluster" : nullptr;
+  return batches > device.max_cluster ? "a line is too long for a cluster" : nullptr;
 }
 
 LineTiling merge_tiling(Int targets, Int parts) {
@@ -193,6 +193,7 @@ LineTiling merge_tiling(Int targets, Int parts) {
           .splits = 1,
           .split_positions = 0,
           .batch_positions = 1,
+          .batches = 0,
           .group_lines = static_cast<int>(across),
           .copies = static_cast<int>(copies),
           .across = across,

@@ -7,6 +7,7 @@
 #include "core/line_problem.hpp"
 #include "gpu/divisor.hpp"
 #include "gpu/kernels/gpu.hpp"
+#include "treadle/numeric/config.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -17,6 +18,10 @@ enum class LineForm : std::uint8_t {
   columns,   ///< A thread has four neighbouring columns.
   elements,  ///< A thread has one line, with any strides.
 };
+
+TREADLE_HOST_DEVICE constexpr bool is_in_rows(LineForm form) {
+  return form == LineForm::rows || form == LineForm::staged;
+}
 
 inline constexpr int max_row_threads = 512;
 inline constexpr int staged_lanes = 8;
@@ -31,6 +36,7 @@ struct LineTiling {
   Divisor<int> splits;
   int split_positions;
   int batch_positions;
+  int batches;  ///< In a split.
   int group_lines;
   int copies;
   /// Threads that are numbered together: a line's copies, or in columns one copy's lines.
@@ -39,16 +45,17 @@ struct LineTiling {
   bool clustered;
 
   std::int64_t work_groups() const { return (lines + group_lines - 1) / group_lines * splits; }
-  int batches() const { return (split_positions + batch_positions - 1) / batch_positions; }
 };
 
 /// What a kernel brings to the choice.
 struct LineKernelFacts {
   LineForm form;
-  int held;           ///< Elements of each input that a thread has at a time.
-  int lanes;          ///< Of a vector.
-  int inputs;         ///< Whole tensors that it holds.
-  int element_bytes;  ///< Of x.
+  int resident_threads;  ///< That its registers allow a multiprocessor.
+  int held;              ///< Elements of each input that a thread has at a time.
+  int lanes;             ///< Of a vector.
+  int slack;             ///< Elements beside a line that its vectors may hold.
+  int inputs;            ///< Whole tensors that it holds.
+  int element_bytes;     ///< Of x.
   bool sums;
   bool rereads;  ///< It applies after it has summed.
 };

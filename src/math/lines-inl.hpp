@@ -1,5 +1,5 @@
 // The formulas of each `LineKind`. Included like elementary-inl.hpp, after functions-inl.hpp, and
-// with the lambdas' qualifier TREADLE_LAMBDA. Each has:
+// with the lambdas' qualifier TREADLE_LAMBDA and `all(condition)`. Each has:
 //   State   what it knows of some elements of a target
 //   sum     the State of a batch, which may be empty
 //   merge   that of two, of which the first has at least as many elements
@@ -101,6 +101,7 @@ struct Normalize : LineMath {
     Real centre;
     Real factor;
     Real offset;
+    Real unused;  ///< Makes it one vector of a GPU.
   };
 
   template <class Batch>
@@ -117,14 +118,39 @@ struct Normalize : LineMath {
       const Real d = fma(e.x, unit, -guess);
       s = {{s[0] + d, fma(d, d, s[1])}};
     });
-    // This lands exactly on constant data, and leaves sums of 0.
+    const State s = centred(count, share, guess, about);
+    const Real back = select(shrunk, Real(1 / shrinking), Real(1.0F));
+    return {count, s.centre * back, s.offset * back, select(shrunk, -s.squares, s.squares)};
+  }
+
+  /// From the sums of x - guess and of its square. On constant data it leaves exact zeros.
+  TREADLE_MATH State centred(Real count, Real share, Real guess, const Terms<2>& about) const {
     const Real first = f.centred ? about[0] : Real(0.0F);
     const Real centre = fma(first, share, guess);
     const Real rest = fma(guess - centre, count, first);
-    const Real squares =
-        at_least(fma(-rest * share, rest, fma(guess - centre, first + rest, about[1])), Real(0.0F));
-    const Real back = select(shrunk, Real(1 / shrinking), Real(1.0F));
-    return {count, centre * back, rest * share * back, select(shrunk, -squares, squares)};
+    const Real squares = fma(-rest * share, rest, fma(guess - centre, first + rest, about[1]));
+    return {count, centre, rest * share, at_least(squares, Real(0.0F))};
+  }
+
+  /// Adds a batch that is no larger than what `s` has, in one pass about the centre so far. False
+  /// if the values are too large for that.
+  template <class Batch>
+  TREADLE_MATH bool extend(State& s, Batch& batch) const {
+    Terms<2> about = sums_about(batch, s.centre);
+    const Real rest = s.count * s.offset;
+    about = {{about[0] + rest, about[1] + fma(rest, s.offset, s.squares)}};
+    if (!all((about[1] < huge * huge) & (s.squares >= 0.0F))) return false;
+    const Real count = s.count + batch.count();
+    s = centred(count, quick_reciprocal(at_least(count, Real(1.0F))), s.centre, about);
+    return true;
+  }
+
+  template <class Batch>
+  static TREADLE_MATH Terms<2> sums_about(Batch& batch, Real centre) {
+    return sums_of<2>(batch, [&](Terms<2>& s, const Element& e) TREADLE_LAMBDA {
+      const Real d = e.x - centre;
+      s = {{s[0] + d, fma(d, d, s[1])}};
+    });
   }
 
   static TREADLE_MATH State merge(const State& a, const State& b) {
@@ -149,7 +175,7 @@ struct Normalize : LineMath {
     const Real root = quick_reciprocal(sqrt(select(shrunk, spread, spread + f.epsilon)));
     const Real factor = root * select(shrunk, Real(shrinking), Real(1.0F)) * given.scale;
     const Real back = select(shrunk, Real(1 / shrinking), Real(1.0F));
-    return {{centre, factor, supplied ? given.shift : fma(-s.offset, factor, given.shift)},
+    return {{centre, factor, supplied ? given.shift : fma(-s.offset, factor, given.shift), 0.0F},
             {{centre + s.offset, spread * back * back}}};
   }
 

@@ -9,6 +9,8 @@
 
 namespace treadle::detail::gpu {
 
+TREADLE_DEVICE bool all(bool condition) { return condition; }
+
 #include "math/lines-inl.hpp"
 #include "math/reductions-inl.hpp"
 
@@ -32,7 +34,8 @@ struct LineTraits {
 
 struct LineTensor {
   std::byte* data = nullptr;
-  LineView view{};
+  std::int64_t outer_bytes = 0;  ///< These two are its `LineView`.
+  std::int64_t step_bytes = 0;
   DType type = DType::f32;
 };
 
@@ -181,11 +184,12 @@ struct Places {
   /// Calls `visit(j, address)` for the vectors that exist.
   template <class T, class Visit>
   TREADLE_DEVICE void for_each(const LineTensor& tensor, const Visit& visit) const {
-    T* first = reinterpret_cast<T*>(tensor.data) + outer * tensor.view.outer_stride + column +
-               position(0) * tensor.view.step;
-    const std::int64_t stride = gap * tensor.view.step;
+    std::byte* next = tensor.data + outer * tensor.outer_bytes + column * sizeof(T) +
+                      position(0) * tensor.step_bytes;
+    const std::int64_t stride = gap * tensor.step_bytes;
     unrolled<V>([&](int j) {
-      if (has(j)) visit(j, first + j * stride);
+      if (has(j)) visit(j, reinterpret_cast<T*>(next));
+      next += stride;
     });
   }
 
@@ -236,6 +240,14 @@ struct Places {
   }
 };
 
+template <bool Quick, int N, int V>
+TREADLE_DEVICE void activate(const CommonActivation& activation, Lanes<float, N> (&x)[V]) {
+  Lanes<float, N * V> each;
+  unrolled<N * V>([&](int i) { each[i] = x[i / N][i % N]; });
+  activation.apply<Quick>(each);
+  unrolled<N * V>([&](int i) { x[i / N][i % N] = each[i]; });
+}
+
 /// The epilogue of a kernel that has no chain: an addition and an activation at most.
 struct NoChain {};
 
@@ -248,8 +260,8 @@ struct ShortTable {
 };
 using ShortChain = BoundChain<ShortTable, false>;
 
-/// A thread's batch, in registers.
-template <class Math, class Where, Types Set>
+/// A thread's batch, in registers. Without `Extra` the call has no extra tensor.
+template <class Math, class Where, Types Set, bool Extra>
 struct Held {
   using Traits = LineTraits<Math>;
   using Number = typename Math::Number;
@@ -264,7 +276,7 @@ struct Held {
     if constexpr (Math::has_dy) {
       places.template read<floats>(a.whole[LineSlots::dy], [&](int j, auto v) { dy[j] = v; });
     }
-    if constexpr (Traits::takes_extra) {
+    if constexpr (Extra) {
       if (a.whole[LineSlots::extra].data == nullptr || a.adds_after) return;
       places.template read<floats>(a.whole[LineSlots::extra], [&](int j, auto v) {
         unrolled<N>([&](int i) {
@@ -284,15 +296,12 @@ struct Held {
   /// Stores x, which holds the results.
   TREADLE_DEVICE void write(const LineArguments& a, const NoChain&) {
     if constexpr (Traits::by_position == ByPosition::scales_result) {
-      if (a.adds_after) {
+      if (Extra && a.adds_after) {
         places.template read<floats>(a.whole[LineSlots::extra], [&](int j, auto v) {
           unrolled<N>([&](int i) { x[j][i] += v[i]; });
         });
       }
-      Lanes<float, N * V> all;
-      unrolled<N * V>([&](int i) { all[i] = x[i / N][i % N]; });
-      a.activation.template apply<Set == Types::halves>(all);
-      unrolled<N * V>([&](int i) { x[i / N][i % N] = all[i]; });
+      activate<Set == Types::halves>(a.activation, x);
     }
     places.template write<floats>(a.whole[LineSlots::dst], x);
   }

@@ -12,12 +12,17 @@ struct LineKernel {
   static constexpr int max_threads = Walk::max_threads;
   static constexpr int min_resident = Walk::min_resident;
   static constexpr int width = Walk::width;
+  static constexpr LineForm form = Walk::form;
+  static constexpr int lanes = Walk::lanes;
+  static constexpr int held = Walk::held;
+  static constexpr int slack = 0;
+  static std::size_t local_bytes(const LineTiling& t) { return Walk::local_bytes(t); }
   using State = typename Math::State;
   using Factors = typename Math::Factors;
 
   LineArguments a;
   Math math;
-  Epilogue epilogue;
+  Epilogue epilogue{};
 
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     if (a.partial_states != nullptr) item.allow_next_launch();
@@ -30,8 +35,6 @@ struct LineKernel {
       walk.start(round);
       run(walk, tile);
     }
-    // Local memory must outlive the peers' reading.
-    if (a.t.clustered) item.cluster_barrier();
   }
 
   TREADLE_DEVICE void run(Walk& walk, const LineTile& tile) const {
@@ -42,8 +45,14 @@ struct LineKernel {
     Lanes<Factors, width> factors;
     Lanes<State, width> states{};
     int batch = 0;
-    if (a.factors == nullptr)
-      unrolled<width>([&](int i) { given[i] = a.targets.given(target(i)); });
+    // One line's inputs arrive while it sums. Several lines' would take too many registers.
+    constexpr bool early = width == 1 && Math::has_dy;
+    if (a.factors == nullptr) {
+      unrolled<width>([&](int i) {
+        given[i] = early ? a.targets.given(target(i))
+                         : Given{a.targets.inputs[0].get(target(i), 0), 0, 0, 0};
+      });
+    }
     if constexpr (Math::streams) unrolled<width>([&](int i) { factors[i] = {{given[i].mean}}; });
 
     if (a.sums) {
@@ -54,6 +63,10 @@ struct LineKernel {
         walk.read(batch, applies_now && is_last);
         unrolled<width>([&](int i) {
           auto&& own = walk.batch(i);
+          // Threads in columns have no barriers in their sums, so each can take a way of its own.
+          if constexpr (!is_in_rows(Walk::form) && std::is_same_v<Math, Normalize>) {
+            if (batch > 0 && math.extend(states[i], own)) return;
+          }
           const State state = math.sum(own, given[i]);
           states[i] = batch == 0 ? state : math.merge(states[i], state);
         });
@@ -73,18 +86,18 @@ struct LineKernel {
         factors[i] = static_cast<const Factors*>(a.factors)[target(i)];
         return;
       }
-      const auto finished = math.finish(states[i], given[i]);
+      const auto finished = math.finish(states[i], early ? given[i] : a.targets.given(target(i)));
       factors[i] = finished.factors;
       if (a.sums && walk.leads && tile.split == 0) a.targets.put(walk.line + i, finished.outputs);
     });
 
     if constexpr (Math::applies && !Math::streams) {
       // The last batch is still there.
-      bool held = a.sums;
-      if (!held) batch = (a.t.split_positions - 1) / a.t.batch_positions;
+      bool is_held = a.sums;
+      if (!is_held) batch = a.t.batches - 1;
 #pragma unroll 1
-      for (; batch >= 0; --batch, held = false) {
-        if (!held) walk.read(batch, true);
+      for (; batch >= 0; --batch, is_held = false) {
+        if (!is_held) walk.read(batch, true);
         write(walk, factors);
       }
     }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "gpu/kernels/line_kernel.hpp"
+#include "gpu/kernels/row_kernel.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -76,8 +77,11 @@ struct LineBinding {
 
   LineArguments bound(const Call& call) const {
     LineArguments a{};
-    for (int i = 0; i < LineSlots::roles; ++i)
-      a.whole[i] = {whole[i].bound(call).data, views[i], whole[i].type};
+    for (int i = 0; i < LineSlots::roles; ++i) {
+      const int size = size_of(whole[i].type);
+      a.whole[i] = {whole[i].bound(call).data, views[i].outer_stride * size, views[i].step * size,
+                    whole[i].type};
+    }
     a.targets.digits = digits;
     for (int i = 0; i < 4; ++i) a.targets.inputs[i] = inputs[i].bound(call);
     for (int i = 0; i < 2; ++i) {
@@ -115,24 +119,36 @@ class LineRoutine final : public Routine {
     LineTiling tiling{};
   };
 
-  template <class Walk, class Epilogue = NoChain>
+  template <class Kernel>
   static Variant variant(const LineBinding& binding, const LineFormula& formula) {
     const bool sums = !formula.supplied_statistics || binding.outputs[0].slot >= 0;
-    return {
-        {Walk::form, Walk::held, Walk::lanes, Math::has_dy ? 2 : 1,
-         size_of(binding.whole[LineSlots::x].type), sums, sums && Math::applies && !Math::streams},
-        &start<Walk, Epilogue>};
+    return {{Kernel::form, Kernel::max_threads * Kernel::min_resident, Kernel::held, Kernel::lanes,
+             Kernel::slack, Math::has_dy ? 2 : 1, size_of(binding.whole[LineSlots::x].type), sums,
+             sums && Math::applies && !Math::streams},
+            &start<Kernel>};
   }
 
-  /// The last of `variants` takes any pointers.
+  template <class Walk, class Epilogue = NoChain>
+  static Variant walking(const LineBinding& binding, const LineFormula& formula) {
+    return variant<LineKernel<Math, Walk, Epilogue>>(binding, formula);
+  }
+
+  /// The first of `variants` takes aligned pointers, and the last any. Those that have a tiling
+  /// keep it.
   static Answer plan(const Planner& planner, LineBinding binding, const LineFormula& formula,
                      std::vector<Variant> variants, Sharing sharing) {
     const DeviceFacts& device = facts_of(planner);
-    if (const char* reason = objection(binding.shape, variants[0].facts, device, sharing))
-      return reason;
+    const auto why_not = [&](const Variant& v) {
+      if (v.tiling.threads > 0) return static_cast<const char*>(nullptr);
+      if (sharing != Sharing::cluster) return objection(binding.shape, v.facts, device, sharing);
+      return device.max_cluster == 1 ? "the device has no clusters"
+                                     : "it is for rows that only a cluster's registers hold";
+    };
+    if (const char* reason = why_not(variants[0])) return reason;
     for (Variant& v : variants) {
-      const bool suits = objection(binding.shape, v.facts, device, sharing) == nullptr;
-      v.tiling = choose_tiling(binding.shape, v.facts, device, suits ? sharing : Sharing::split);
+      if (v.tiling.threads > 0) continue;
+      v.tiling = choose_tiling(binding.shape, v.facts, device,
+                               why_not(v) == nullptr ? sharing : Sharing::split);
     }
     return std::make_unique<LineRoutine>(std::move(binding), formula, std::move(variants));
   }
@@ -181,17 +197,17 @@ class LineRoutine final : public Routine {
     return (t.splits > 1 && !t.clustered) || binding_.shape.members() > 1;
   }
 
-  template <class Walk, class Epilogue>
+  template <class Kernel>
   static void start(const Call& call, const LineBinding& binding, const LineArguments& a,
                     const Math& math) {
-    LineKernel<Math, Walk, Epilogue> kernel{a, math, {}};
-    if constexpr (std::is_same_v<Epilogue, ShortChain>) {
+    Kernel kernel{a, math};
+    if constexpr (requires { kernel.epilogue.table; }) {
       kernel.epilogue = ShortChain::of(*binding.chain, call);
       bind_steps(*binding.chain, call, kernel.epilogue.table.steps);
       std::ranges::copy(binding.chain->axes, kernel.epilogue.table.axes);
     }
     launch(call.queue, kernel,
-           {a.t.work_groups(), a.t.threads, Walk::local_bytes(a.t),
+           {a.t.work_groups(), a.t.threads, Kernel::local_bytes(a.t),
             a.t.clustered ? int{a.t.splits} : 1});
   }
 
@@ -223,6 +239,33 @@ void bind_epilogue(const LineProblem& problem, const LineLayout& layout, LineBin
   binding.views[LineSlots::extra] = binding.views[LineSlots::dst];
 }
 
+/// The `RowKernel` that takes the problem, with its tiling.
+template <class Math, Fit F>
+auto holding_rows(const Planner& planner, const LineBinding& binding, const LineFormula& f,
+                  Sharing sharing) {
+  using R = LineRoutine<Math>;
+  std::optional<typename R::Variant> found;
+  const DType type = binding.whole[LineSlots::x].type;
+  const bool by_target = binding.inputs[2].slot >= 0;
+  if (sharing == Sharing::split || f.supplied_statistics || by_target || binding.adds_after ||
+      is_integer(type) ||
+      !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
+    return found;
+  }
+  const auto choose = [&]<bool Residual>(Constant<Residual>) {
+    return type == DType::f32
+               ? R::template variant<RowKernel<Math, Types::f32, F, Residual>>(binding, f)
+               : R::template variant<RowKernel<Math, Types::halves, F, Residual>>(binding, f);
+  };
+  constexpr bool takes_residual = LineTraits<Math>::takes_extra && !Math::has_dy;
+  auto v = binding.whole[LineSlots::extra].slot >= 0 ? choose(Constant<takes_residual>{})
+                                                     : choose(Constant<false>{});
+  if (objection(binding.shape, v.facts, facts_of(planner), sharing) != nullptr) return found;
+  v.tiling = choose_tiling(binding.shape, v.facts, facts_of(planner), sharing);
+  if (v.tiling.batches == 1) found = v;
+  return found;
+}
+
 template <class Math>
 Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const LineLayout& layout,
                      Sharing sharing) {
@@ -248,31 +291,48 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
     }
     if constexpr (Traits::has_post_ops) {
       if (dense_rows)
-        variants.push_back(R::template variant<StagedWalk<Math>, ShortChain>(binding, f));
+        variants.push_back(R::template walking<StagedWalk<Math>, ShortChain>(binding, f));
     }
     if constexpr (normalizes) {
       if (layout.inner % column_lanes == 0) {
         variants.push_back(
-            R::template variant<ColumnWalk<Math, column_lanes, Fit::anywhere>, ShortChain>(binding,
-                                                                                           f));
+            R::template walking<ColumnWalk<Math, column_lanes, true, Fit::anywhere>, ShortChain>(
+                binding, f));
       }
     }
     if (variants.empty()) return "with these post-ops or an integer result, it needs dense rows";
     return R::plan(planner, std::move(binding), f, std::move(variants), sharing);
   }
 
-  if constexpr (!Traits::heavy) {
+  const auto add_aligned = [&]<bool Extra>(Constant<Extra>) {
     if (const std::optional<Types> types = binding.row_types()) {
-      variants.push_back(types == Types::f32
-                             ? R::template variant<RowWalk<Math, Types::f32>>(binding, f)
-                             : R::template variant<RowWalk<Math, Types::halves>>(binding, f));
+      variants.push_back(
+          types == Types::f32
+              ? R::template walking<RowWalk<Math, Types::f32, Extra>>(binding, f)
+              : R::template walking<RowWalk<Math, Types::halves, Extra>>(binding, f));
     } else if (layout.inner > 1 && binding.is_in_vectors(column_lanes)) {
-      variants.push_back(R::template variant<ColumnWalk<Math, column_lanes>>(binding, f));
+      variants.push_back(R::template walking<ColumnWalk<Math, column_lanes, Extra>>(binding, f));
     }
+  };
+  if constexpr (!Traits::heavy) {
+    binding.whole[LineSlots::extra].slot >= 0 ? add_aligned(Constant<Traits::takes_extra>{})
+                                              : add_aligned(Constant<false>{});
   }
-  variants.push_back(R::template variant<ColumnWalk<Math, 1>>(binding, f));
+  variants.push_back(R::template walking<ColumnWalk<Math, 1>>(binding, f));
   if constexpr (std::is_same_v<typename Math::Number, float>) {
-    if (dense_rows) variants.back() = R::template variant<StagedWalk<Math>>(binding, f);
+    if (dense_rows) variants.back() = R::template walking<StagedWalk<Math>>(binding, f);
+  }
+  if constexpr (Math::applies && !Math::streams) {
+    // Shorter rows would leave most lanes of their vectors to the neighbours.
+    constexpr std::int64_t shortest_cut = 40;
+    if (dense_rows && layout.length >= shortest_cut) {
+      variants.back() =
+          holding_rows<Math, Fit::cut>(planner, binding, f, sharing).value_or(variants.back());
+    }
+    if (binding.row_types()) {
+      variants[0] =
+          holding_rows<Math, Fit::aligned>(planner, binding, f, sharing).value_or(variants[0]);
+    }
   }
   return R::plan(planner, std::move(binding), f, std::move(variants), sharing);
 }

@@ -74,18 +74,24 @@ class RowTeam {
 
   /// Merges the states of a cluster's work-groups.
   template <class Math, class State>
-  TREADLE_DEVICE void meet(const Math& math, State& state) const {
-    if (!t_.clustered) return;
+  TREADLE_DEVICE State across_cluster(const Math& math, State state) const {
     auto* own = reinterpret_cast<State*>(local_);
     if (member == 0) *own = state;
     item_.cluster_barrier();
     state = *item_.local_of_peer(own, member & (t_.splits - 1));
+    // Local memory must outlive the peers' reading. After the stores, this would wait for them.
+    item_.cluster_barrier();
 #pragma unroll 1
     for (int mask = 1; mask < t_.splits; mask *= 2) {
-      const State other = shuffled(item_, state, mask);
-      const bool is_second = (member & mask) != 0;
-      state = math.merge(is_second ? other : state, is_second ? state : other);
+      State other = shuffled(item_, state, mask);
+      if ((member & mask) != 0) {
+        const State first = other;
+        other = state;
+        state = first;
+      }
+      state = math.merge(state, other);
     }
+    return state;
   }
 
   const int number;
@@ -98,7 +104,7 @@ class RowTeam {
   int turn_ = 0;
 };
 
-template <class Math, Types Set>
+template <class Math, Types Set, bool Extra>
 class RowWalk {
   using Traits = LineTraits<Math>;
 
@@ -108,7 +114,7 @@ class RowWalk {
   static constexpr int held = Math::has_dy ? 16 : 32;
   static constexpr int vectors = held / lanes;
   static constexpr int max_threads = max_row_threads;
-  static constexpr int min_resident = 2;
+  static constexpr int min_resident = Extra ? 1 : 2;
   static constexpr int width = 1;
   static constexpr int rounds = 1;
   static std::size_t local_bytes(const LineTiling& t) { return RowTeam::local_bytes(t.threads); }
@@ -149,9 +155,7 @@ class RowWalk {
   }
 
   template <class States>
-  TREADLE_DEVICE void meet(const Math& math, States& states) {
-    if constexpr (Math::applies && !Math::streams) team_.meet(math, states[0]);
-  }
+  TREADLE_DEVICE void meet(const Math&, States&) {}
 
   template <bool Other, class Factors>
   TREADLE_DEVICE void apply(const Factors& k) {
@@ -186,7 +190,7 @@ class RowWalk {
   const LineArguments& a_;
   const LineTile& tile_;
   RowTeam team_;
-  Held<Math, Places<lanes, vectors, Fit::aligned>, Set> held_{};
+  Held<Math, Places<lanes, vectors, Fit::aligned>, Set, Extra> held_{};
 };
 
 /// The work-group copies its lines to local memory and back as one run of vectors.
@@ -200,7 +204,7 @@ class StagedWalk {
   static constexpr int held = Math::has_dy ? 16 : 32;
   static constexpr int vectors = held / lanes;
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = 4;
+  static constexpr int min_resident = Traits::takes_extra ? 3 : 4;
   static constexpr int width = 1;
 
   static TREADLE_INLINE int room(const LineTiling& t) {
@@ -265,9 +269,7 @@ class StagedWalk {
   }
 
   template <class States>
-  TREADLE_DEVICE void meet(const Math& math, States& states) {
-    if constexpr (Math::applies && !Math::streams) team_.meet(math, states[0]);
-  }
+  TREADLE_DEVICE void meet(const Math&, States&) {}
 
   template <bool Other, class Factors>
   TREADLE_DEVICE void apply(const Factors& k) {
@@ -293,7 +295,7 @@ class StagedWalk {
   int rounds;
 
  private:
-  using Batch = Held<Math, Places<lanes, vectors, Fit::cut>, Types::all>;
+  using Batch = Held<Math, Places<lanes, vectors, Fit::cut>, Types::all, Traits::takes_extra>;
   using Floats = Raw<4, lanes>;
 
   TREADLE_DEVICE Batch vectors_here() const {
@@ -378,7 +380,7 @@ TREADLE_DEVICE void meet_in_columns(Item item, const LineTiling& t, int copy, co
 }
 
 /// With N = 1 it is `LineForm::elements`.
-template <class Math, int N, Fit F = Fit::aligned>
+template <class Math, int N, bool Extra = LineTraits<Math>::takes_extra, Fit F = Fit::aligned>
 class ColumnWalk {
   using Traits = LineTraits<Math>;
   using Number = typename Math::Number;
@@ -390,7 +392,9 @@ class ColumnWalk {
       Traits::heavy ? 4 : (N == 1 || F != Fit::aligned ? 16 : 32) / (Math::has_dy ? 2 : 1);
   static constexpr int vectors = held / N;
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = N > 1 && Traits::takes_extra ? 3 : 4;
+  static constexpr int min_resident = N == 1 || !Traits::takes_extra ? 4
+                                      : Extra && F == Fit::aligned   ? 2
+                                                                     : 3;
   static constexpr int width = N;
   static constexpr int rounds = 1;
   static std::size_t local_bytes(const LineTiling& t) {
@@ -406,6 +410,9 @@ class ColumnWalk {
     const std::int64_t outer = divide(line, a.t.inner);
     held_.places = {outer,      line - outer * a.t.inner,   tile.first_position, 0,
                     a.t.copies, exists ? tile.positions : 0};
+    if constexpr (Traits::by_position == ByPosition::normalizes) {
+      first_statistic_ = divide(line, a.position_period) * a.t.length;
+    }
   }
 
   TREADLE_DEVICE void start(int) {}
@@ -428,6 +435,8 @@ class ColumnWalk {
     int lane;
 
     TREADLE_DEVICE float count() const {
+      const auto& places = walk.held_.places;
+      if (places.has(vectors - 1)) return vectors;
       float all = 0;
       walk.for_each_vector([&](int) { all += 1; });
       return all;
@@ -481,8 +490,7 @@ class ColumnWalk {
     if constexpr (std::is_integral_v<Number>) {
       return held_.x[j][lane];
     } else if constexpr (Traits::by_position == ByPosition::normalizes) {
-      const std::int64_t at =
-          divide(line, a_.position_period) * a_.t.length + held_.places.position(j);
+      const std::int64_t at = first_statistic_ + held_.places.position(j);
       const auto statistic = [&](int i) {
         return reinterpret_cast<const float*>(a_.by_position[i].data)[at];
       };
@@ -498,7 +506,8 @@ class ColumnWalk {
   Item item_;
   std::byte* local_;
   int copy_;
-  Held<Math, Places<N, vectors, F>, Types::all> held_{};
+  std::int64_t first_statistic_ = 0;
+  Held<Math, Places<N, vectors, F>, Types::all, Extra> held_{};
 };
 
 }  // namespace treadle::detail::gpu

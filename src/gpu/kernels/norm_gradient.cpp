@@ -71,8 +71,8 @@ struct FusedGradientKernel {
     };
     const auto at = [&](int role, std::int64_t line, int j) {
       const LineTensor& tensor = a.whole[role];
-      return reinterpret_cast<Vector*>(reinterpret_cast<T*>(tensor.data) +
-                                       line * tensor.view.outer_stride + position(j));
+      return reinterpret_cast<Vector*>(tensor.data + line * tensor.outer_bytes +
+                                       position(j) * sizeof(T));
     };
     const auto read = [&](std::int64_t line) {
       Row row{};
@@ -156,10 +156,10 @@ Answer plan_parameters(const Planner& planner, const LineProblem& problem,
   using R = LineRoutine<ParameterGradient>;
   const LineBinding binding = across(problem, layout);
   const LineFormula f{.epsilon = problem.formula.epsilon};
-  std::vector variants{R::variant<ColumnWalk<ParameterGradient, 1>>(binding, f)};
+  std::vector variants{R::walking<ColumnWalk<ParameterGradient, 1>>(binding, f)};
   if (binding.shape.inner > 1 && binding.is_in_vectors(column_lanes)) {
     variants.insert(variants.begin(),
-                    R::variant<ColumnWalk<ParameterGradient, column_lanes>>(binding, f));
+                    R::walking<ColumnWalk<ParameterGradient, column_lanes>>(binding, f));
   }
   Answer answer = R::plan(planner, binding, f, variants, Sharing::resident);
   return answer.routine ? std::move(answer)
@@ -204,8 +204,15 @@ Answer plan_fused_gradient(const Planner& planner, const LineProblem& problem) {
   }
   const DeviceFacts& device = facts_of(planner);
   const int size = size_of(type);
-  const LineKernelFacts facts{
-      LineForm::rows, FusedGradientKernel<float>::held, vector_bytes / size, 2, size, true, true};
+  const LineKernelFacts facts{LineForm::rows,
+                              max_row_threads,
+                              FusedGradientKernel<float>::held,
+                              vector_bytes / size,
+                              0,
+                              2,
+                              size,
+                              true,
+                              true};
   const LineTiling t = choose_tiling(layout, facts, device, Sharing::resident);
   if (layout.length > t.batch_positions) return "a row is too long for a work-group's registers";
   // A team's sums are a small share of its rows, and short enough not to drift.

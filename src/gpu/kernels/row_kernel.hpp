@@ -1,0 +1,219 @@
+#pragma once
+
+// The commonest `LineProblem`: each contiguous line is a target, and fits in the registers of a
+// team or a cluster. With no loops and no scratch, this takes half the instructions of
+// `LineKernel`.
+
+#include "gpu/kernels/line_walks.hpp"
+
+namespace treadle::detail::gpu {
+
+/// With `Fit::cut` the lines are dense. Their vectors are then aligned to x's memory, and reach
+/// into the neighbouring lines.
+template <class Math, Types Set, Fit F, bool Residual>
+struct RowKernel {
+  using Traits = LineTraits<Math>;
+  static constexpr int size = Set == Types::f32 ? 4 : 2;
+  static constexpr int lanes = vector_bytes / size;
+  static constexpr int held = Math::has_dy ? 16 : 32;
+  static constexpr int vectors = held / lanes;
+  static constexpr int max_threads = max_row_threads;
+  static constexpr int min_resident = Residual ? 1 : 2;
+  static constexpr LineForm form = LineForm::rows;
+  static constexpr int slack = F == Fit::cut ? lanes - 1 : 0;
+  static std::size_t local_bytes(const LineTiling& t) { return RowTeam::local_bytes(t.threads); }
+
+  using Vector = Raw<size, lanes>;
+  using Floats = Lanes<float, lanes>;
+
+  /// A thread's part of its line.
+  struct Part {
+    TREADLE_DEVICE bool has(int j) const { return at + j * gap < end; }
+    TREADLE_DEVICE bool has(int j, int i) const {
+      return F == Fit::aligned || (mask >> (j * lanes + i) & 1) != 0;
+    }
+    template <class Visit>
+    TREADLE_DEVICE void for_each(const Visit& visit) const {
+      unrolled<vectors>([&](int j) {
+        if (has(j)) visit(j);
+      });
+    }
+    /// The lanes of a vector that lie from `first` to before `last`.
+    TREADLE_DEVICE Window<lanes> window(int j, int first, int last) const {
+      return {0, at_least(first - at - j * gap, 0), at_most(last - at - j * gap, lanes)};
+    }
+    TREADLE_DEVICE std::byte* address(const LineTensor& tensor) const {
+      return tensor.data + line * tensor.outer_bytes + (base + at) * size;
+    }
+
+    TREADLE_DEVICE float count() const { return static_cast<float>(end); }
+    template <class Total, class Step, class Join>
+    TREADLE_DEVICE Total fold(Total total, const Step& step, const Join& join) {
+      for_each([&](int j) {
+        unrolled<lanes>([&](int i) {
+          if (has(j, i)) step(total, Element{x[j][i], dy[j][i], 1, 0});
+        });
+      });
+      return team.join(total, join);
+    }
+
+    RowTeam team;
+    std::int64_t line;
+    int base;  ///< The work-group's first position, from which the others count.
+    int at;
+    int gap;
+    int end;
+    std::uint32_t mask;
+    Floats x[vectors];
+    Floats dy[vectors];
+  };
+
+  LineArguments a;
+  Math math;
+
+  TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
+    const int block = divide(static_cast<int>(item.group()), a.t.splits);
+    Part p{{item, a.t, local},
+           0,
+           (static_cast<int>(item.group()) - block * a.t.splits) * a.t.split_positions,
+           0,
+           a.t.copies * lanes,
+           0,
+           0,
+           {},
+           {}};
+    const std::int64_t line = std::int64_t{block} * a.t.group_lines + p.team.number;
+    p.line = at_most(line, a.t.lines - 1);
+    if (line == p.line)
+      p.end = clamp(static_cast<int>(a.t.length) - p.base, 0, a.t.split_positions);
+    const int lead =
+        F == Fit::cut && p.end > 0 ? lead_of(p.address(a.whole[LineSlots::x]), size, lanes) : 0;
+    p.at = p.team.member * lanes - lead;
+    if constexpr (F == Fit::cut) {
+      p.for_each([&](int j) {
+        const Window<lanes> own = p.window(j, 0, p.end);
+        p.mask |= ((1U << own.end) - (1U << own.first)) << (j * lanes);
+      });
+    }
+
+    Given given{0, 0, 1, 0};
+    if constexpr (Traits::by_position == ByPosition::scales_gradient) {
+      if (math.f.centred) given.mean = statistic(a.targets.inputs[0], p);
+      given.variance = statistic(a.targets.inputs[1], p);
+    }
+    read_inputs(p);
+    typename Math::State state = math.sum(p, given);
+    if (a.t.clustered) state = p.team.across_cluster(math, state);
+    const auto finished = math.finish(state, given);
+
+    const auto apply = [&](auto other) {
+      p.for_each([&](int j) {
+        unrolled<lanes>([&](int i) {
+          p.x[j][i] = Math::template apply<decltype(other)::value>({p.x[j][i], p.dy[j][i], 1, 0},
+                                                                   finished.factors);
+        });
+      });
+    };
+    if constexpr (Traits::by_position == ByPosition::scales_result) {
+      if (p.team.member == 0 && p.base == 0 && p.end > 0) {
+        unrolled<2>([&](int i) {
+          if (a.targets.outputs[i].data != nullptr)
+            statistic(a.targets.outputs[i], p) = finished.outputs[i];
+        });
+      }
+      apply(Constant<false>{});
+      with_position_input(0, p, [&](int j, int i, float scale) { p.x[j][i] *= scale; });
+      with_position_input(1, p, [&](int j, int i, float shift) { p.x[j][i] += shift; });
+      activate<Set == Types::halves>(a.activation, p.x);
+    } else {
+      math.has_other_form() ? apply(Constant<true>{}) : apply(Constant<false>{});
+    }
+    write(a.whole[LineSlots::dst], p);
+  }
+
+  static TREADLE_DEVICE float& statistic(const SideTensor& tensor, const Part& p) {
+    return reinterpret_cast<float*>(tensor.data)[p.line];
+  }
+
+  TREADLE_DEVICE void read_inputs(Part& p) const {
+    constexpr int second = Math::has_dy ? LineSlots::dy : LineSlots::extra;
+    const auto x = read(a.whole[LineSlots::x], p);
+    Lanes<Vector, vectors> other{};
+    if constexpr (Math::has_dy || Residual) other = read(a.whole[second], p);
+    // All have one type.
+    with_type_in<Set>(a.whole[LineSlots::x].type, [&](auto t) {
+      using T = typename decltype(t)::type;
+      unrolled<vectors>([&](int j) {
+        p.x[j] = widen<T>(x[j]);
+        const Floats values = widen<T>(other[j]);
+        if constexpr (Math::has_dy) p.dy[j] = values;
+        if constexpr (Residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
+      });
+    });
+    if (Residual && a.whole[LineSlots::changed].data != nullptr)
+      write(a.whole[LineSlots::changed], p);
+    if constexpr (Traits::by_position == ByPosition::scales_gradient) {
+      with_position_input(0, p, [&](int j, int i, float scale) { p.dy[j][i] *= scale; });
+    }
+  }
+
+  TREADLE_DEVICE Lanes<Vector, vectors> read(const LineTensor& tensor, const Part& p) const {
+    Lanes<Vector, vectors> loaded{};
+    const std::byte* from = p.address(tensor);
+    // Only the ends of the whole tensor, and another alignment than x's, need a careful look.
+    const bool whole =
+        F == Fit::aligned || (p.line > 0 && p.line + 1 < a.t.lines && Vector::is_aligned(from));
+    if (whole) {
+      p.for_each([&](int j) {
+        loaded[j] = load_streaming(reinterpret_cast<const Vector*>(from + j * p.gap * size));
+      });
+    } else {
+      p.for_each(
+          [&](int j) { loaded[j] = load<size>(from + j * p.gap * size, p.window(j, 0, p.end)); });
+    }
+    return loaded;
+  }
+
+  TREADLE_DEVICE void write(const LineTensor& tensor, const Part& p) const {
+    Lanes<Vector, vectors> rounded;
+    with_type_in<Set>(tensor.type, [&](auto t) {
+      unrolled<vectors>([&](int j) { rounded[j] = narrow<typename decltype(t)::type>(p.x[j]); });
+    });
+    std::byte* to = p.address(tensor);
+    p.for_each([&](int j) {
+      if constexpr (F == Fit::aligned) {
+        store_streaming(reinterpret_cast<Vector*>(to + j * p.gap * size), rounded[j]);
+      } else {
+        store(to + j * p.gap * size, p.window(j, 0, p.end), rounded[j]);
+      }
+    });
+  }
+
+  /// Calls `use(j, i, value)` for each element, if the call has that input.
+  template <class Use>
+  TREADLE_DEVICE void with_position_input(int number, const Part& p, const Use& use) const {
+    const SideTensor& input = a.by_position[number];
+    if (input.data == nullptr) return;
+    with_float_type(input.type, [&](auto t) {
+      using T = typename decltype(t)::type;
+      const T* first = reinterpret_cast<const T*>(input.data) + (p.base + p.at);
+      p.for_each([&](int j) {
+        const T* from = first + j * p.gap;
+        Floats values{};
+        if constexpr (F == Fit::aligned) {
+          const Raw<sizeof(T), lanes> raw = *reinterpret_cast<const Raw<sizeof(T), lanes>*>(from);
+          values = widen<T>(raw);
+        } else {
+          T elements[lanes]{};
+          unrolled<lanes>([&](int i) {
+            if (p.has(j, i)) elements[i] = from[i];
+          });
+          unrolled<lanes>([&](int i) { values[i] = elements[i]; });
+        }
+        unrolled<lanes>([&](int i) { use(j, i, values[i]); });
+      });
+    });
+  }
+};
+
+}  // namespace treadle::detail::gpu
