@@ -77,10 +77,8 @@ std::byte* Tiles::address(Role role, const Runs& runs) const {
 bool Tiles::suits_kernels(const Runs& runs) const {
   if (plan_.tiling.is_turned()) return false;
   // More rows than the cache has ways may all fall in one of its sets.
-  return !tile.columns
-             ? runs.length >= 16
-             : (runs.length % 16 == 0 &&
-                (runs.is_contiguous() || runs.count <= (getenv("DC") ? atoi(getenv("DC")) : 8)));
+  return !tile.columns ? runs.length >= 16
+                       : (runs.length % 16 == 0 && (runs.is_contiguous() || runs.count <= 8));
 }
 
 void Tiles::convert(Role role, float* out) const {

@@ -11,7 +11,7 @@ using Int = std::int64_t;
 using Form = LineTiling::Form;
 
 /// Elements of a tile: with its output, it fills a first-level cache.
-const Int tile_size = getenv("TS") ? atoi(getenv("TS")) : 4096;
+constexpr Int tile_size = 4096;
 /// The same for the second level, which softmax uses so as to compute its exponentials once.
 constexpr Int large_tile_size = 1 << 16;
 constexpr Int task_size = 1 << 16;
@@ -47,9 +47,7 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     blocks = divide_up(lines(), tile_lines);
   } else if (form == Form::columns) {
     // A vector of columns has a fixed cost in each tile, which this many positions repay.
-    const Int least = problem.kind == LineKind::normalize ? 32
-                      : getenv("LE")                      ? atoi(getenv("LE"))
-                                                          : 8;
+    const Int least = problem.kind == LineKind::normalize ? 32 : 8;
     const bool whole_lines = length <= (keeps ? 512 : least);
     const Int depth = whole_lines ? length : least;
     tile_lines = even_part(inner, std::clamp<Int>(2 * tile_size / depth, 128, 1024), widest_vector);
