@@ -6,13 +6,14 @@
 
 namespace treadle::detail {
 
-/// Each has its formulas in math/lines-inl.hpp.
+/// Each has its formulas in math/lines-inl.hpp or reductions-inl.hpp.
 enum class LineKind : std::uint8_t {
   normalize,
   norm_gradient,
   softmax,
   softmax_gradient,
   prelu_gradient,
+  summation,
   reduce,
   product,
   power_sum,

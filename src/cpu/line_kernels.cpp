@@ -74,15 +74,14 @@ struct QuickRms : Normalize {
   }
 };
 
-/// Sum and mean, whose loops are so short that choosing among the algorithms would show.
-struct QuickSum : Reduce {
+/// Scales the sum down afterwards, unless it has overflowed.
+struct QuickSum : Summation {
   template <class Batch>
-  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
-    const Real total = fold<BinaryAlg::add>(strip, 0)[0];
-    if (!all(abs(total) < infinity)) return Reduce::sum(strip, given);
-    return {{total, total * mean_scale}};
+  static TREADLE_MATH State sum(Batch& strip, const Given& given) {
+    const Real total = Reduce::fold<BinaryAlg::add>(strip, 0)[0];
+    if (!all(abs(total) < infinity)) return Summation::sum(strip, given);
+    return {{total, total * scale}};
   }
-  static TREADLE_MATH State merge(const State& a, const State& b) { return added(a, b); }
 };
 
 /// Columns go from the last to the first, which then mends what the last has spilt into the next
@@ -258,8 +257,8 @@ LineKernels make_line_kernels(LineKind kind, const LineFormula& f, bool whole_li
     case LineKind::prelu_gradient: return kernels_of<PReluGradient>(f, 1);
     case LineKind::product: return kernels_of<Product>(f, 1);
     case LineKind::power_sum: return kernels_of<PowerSum>(f, 1);
-    default:
-      return f.alg <= ReductionAlg::mean ? kernels_of<QuickSum>(f, 1) : kernels_of<Reduce>(f, 1);
+    case LineKind::summation: return kernels_of<QuickSum>(f, 1);
+    default: return kernels_of<Reduce>(f, 1);
   }
 }
 

@@ -17,6 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 
+TREADLE_MATH Real quick_reciprocal_root(Real x) { return quick_reciprocal(sqrt(x)); }
 TREADLE_MATH bool all(Real::Mask condition) { return hn::AllTrue(FloatTag(), condition.m); }
 
 #include "math/lines-inl.hpp"

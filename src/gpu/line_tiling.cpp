@@ -34,7 +34,7 @@ Block lay_out_rows(Int lines, Int length, bool holds, const LineKernelFacts& ker
   const Int vectors = divide_up(length, kernel.lanes);
   Int copies = divide_up(length + kernel.slack, kernel.held);
   if (holds) {
-    copies = divide_up(copies, divide_up(copies, most));
+    copies = divide_up(copies, divide_up(copies, kernel.sums ? most : usual_threads));
   } else {
     // A few batches repay what a thread spends before and after them.
     copies = std::min<Int>(divide_up(copies, 4), usual_threads);
@@ -101,8 +101,8 @@ Block lay_out(const LineShape& shape, Int splits, const LineKernelFacts& kernel,
               const DeviceFacts& device) {
   const Int length = round_up(divide_up(shape.length, splits), splits > 1 ? kernel.lanes : 1);
   if (kernel.form == LineForm::rows)
-    return lay_out_rows(shape.lines() * splits, length, kernel.rereads && shape.members() == 1,
-                        kernel, device);
+    return lay_out_rows(shape.lines() * splits, length,
+                        kernel.holds || (kernel.rereads && shape.members() == 1), kernel, device);
   if (kernel.form == LineForm::staged) {
     return lay_out_staged(shape.lines(), length, kernel, device);
   }
@@ -141,7 +141,7 @@ LineTiling choose_tiling(const LineShape& shape, const LineKernelFacts& kernel,
     const Int tiles = divide_up(shape.lines(), block.lines);
     const Int wave = kernel.resident_threads / block.threads * device.multiprocessors;
     const Int waves = tiles > wave / 4 && tiles < wave ? 4 : 1;
-    splits = kernel.sums ? wave * waves / tiles : batches / (is_in_rows(kernel.form) ? 1 : 4);
+    splits = kernel.sums ? wave * waves / tiles : batches / (kernel.holds ? 1 : 4);
     splits = std::max({std::min(splits, is_in_rows(kernel.form) ? batches : batches / 2), Int{1},
                        least_splits(shape, block)});
     split_positions = divide_up(batches, splits) * block.batch_positions;

@@ -57,7 +57,8 @@ struct LineKernelFacts {
   int inputs;            ///< Whole tensors that it holds.
   int element_bytes;     ///< Of x.
   bool sums;
-  bool rereads;  ///< It applies after it has summed.
+  bool rereads;        ///< It applies after it has summed.
+  bool holds = false;  ///< It takes a split in one batch.
 };
 
 LineTiling choose_tiling(const LineShape& shape, const LineKernelFacts& kernel,

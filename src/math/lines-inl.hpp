@@ -1,5 +1,6 @@
 // The formulas of each `LineKind`. Included like elementary-inl.hpp, after functions-inl.hpp, and
-// with the lambdas' qualifier TREADLE_LAMBDA and `all(condition)`. Each has:
+// with the lambdas' qualifier TREADLE_LAMBDA, `all(condition)` and `quick_reciprocal_root`. Each
+// has:
 //   State   what it knows of some elements of a target
 //   sum     the State of a batch, which may be empty
 //   merge   that of two, of which the first has at least as many elements
@@ -158,7 +159,9 @@ struct Normalize : LineMath {
     const Real weight = b.count * quick_reciprocal(at_least(count, Real(1.0F)));
     const Real apart = (b.centre - a.centre) + (b.offset - a.offset);
     const Real centre = fma(apart, weight, a.centre);
-    const auto shrunk = (at_most(a.squares, b.squares) < 0.0F) | (abs(apart) > huge);
+    const auto far_apart = abs(apart) > huge;
+    const auto has_shrunk = at_most(a.squares, b.squares) < 0.0F;
+    const auto shrunk = has_shrunk | far_apart;
     const Real unit = select(shrunk, Real(shrinking), Real(1.0F));
     const auto own = [&](Real s) TREADLE_LAMBDA { return select(s < 0.0F, -s, s * unit * unit); };
     const Real squares =
@@ -172,7 +175,7 @@ struct Normalize : LineMath {
     const Real centre = supplied ? given.mean : s.centre;
     const Real spread = supplied ? given.variance : abs(s.squares) * f.share;
     const auto shrunk = (supplied ? Real(0.0F) : s.squares) < 0.0F;
-    const Real root = quick_reciprocal(sqrt(select(shrunk, spread, spread + f.epsilon)));
+    const Real root = quick_reciprocal_root(select(shrunk, spread, spread + f.epsilon));
     const Real factor = root * select(shrunk, Real(shrinking), Real(1.0F)) * given.scale;
     const Real back = select(shrunk, Real(1 / shrinking), Real(1.0F));
     return {{centre, factor, supplied ? given.shift : fma(-s.offset, factor, given.shift), 0.0F},
@@ -216,7 +219,7 @@ struct NormGradient : LineMath {
   static TREADLE_MATH State merge(const State& a, const State& b) { return added(a, b); }
 
   TREADLE_MATH Finished<Factors> finish(const State& s, const Given& given) const {
-    const Real r = quick_reciprocal(sqrt(given.variance + f.epsilon));
+    const Real r = quick_reciprocal_root(given.variance + f.epsilon);
     const Real of_dy = r * given.scale;
     const Real of_x = s[1] * r * -f.share * r * of_dy;
     return {{given.mean, of_dy, of_x, f.centred ? s[0] * -f.share * of_dy : Real(0.0F)},

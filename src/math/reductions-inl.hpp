@@ -13,12 +13,34 @@ struct ReductionMath : LineMath {
   static TREADLE_MATH Finished<Factors> giving(Real result) { return {{}, {{result, result}}}; }
 };
 
-/// Sum, mean, min, max, and the norms with p = 1 or 2.
-struct Reduce : ReductionMath {
-  /// For a mean, the second is the sum scaled down, in case the first overflows. For p = 2 it is
-  /// the power of two that the elements were multiplied by, so that their squares are in range.
+/// Sum and mean.
+struct Summation : ReductionMath {
+  /// The second is the sum scaled down, in case the first overflows.
   using State = Terms<2>;
-  static constexpr float mean_scale = 0x1p-64F;
+  static constexpr float scale = 0x1p-64F;
+
+  template <class Batch>
+  static TREADLE_MATH State sum(Batch& batch, const Given&) {
+    return sums_of<2>(batch, [](State& s, const Element& e) TREADLE_LAMBDA {
+      s = {{s[0] + e.x, fma(e.x, Real(scale), s[1])}};
+    });
+  }
+  static TREADLE_MATH State merge(const State& a, const State& b) { return added(a, b); }
+
+  TREADLE_MATH Finished<Factors> finish(const State& s, const Given&) const {
+    const bool divides = f.alg == ReductionAlg::mean;
+    const auto overflowed = !(abs(s[0]) < infinity);
+    const Real total = select(overflowed, s[1], s[0]);
+    return giving((divides ? total / f.count : total) *
+                  select(overflowed, Real(1 / scale), Real(1.0F)));
+  }
+};
+
+/// Min, max, and the norms with p = 1 or 2.
+struct Reduce : ReductionMath {
+  /// For p = 2, the second is the power of two that the elements were multiplied by, so that their
+  /// squares are in range.
+  using State = Terms<2>;
 
   static TREADLE_MATH Real scale_for(Real magnitude) {
     return select(magnitude > huge, Real(shrinking),
@@ -35,14 +57,8 @@ struct Reduce : ReductionMath {
 
   template <class Batch>
   TREADLE_MATH State sum(Batch& batch, const Given&) const {
-    if (f.alg == ReductionAlg::sum) return fold<BinaryAlg::add>(batch, 0);
     if (f.alg == ReductionAlg::min) return fold<BinaryAlg::min>(batch, infinity);
     if (f.alg == ReductionAlg::max) return fold<BinaryAlg::max>(batch, -infinity);
-    if (f.alg == ReductionAlg::mean) {
-      return sums_of<2>(batch, [](State& s, const Element& e) TREADLE_LAMBDA {
-        s = {{s[0] + e.x, fma(e.x, Real(mean_scale), s[1])}};
-      });
-    }
     if (f.p == 1) {
       const auto add = [](Terms<1>& s, const Element& e) TREADLE_LAMBDA { s[0] = s[0] + abs(e.x); };
       return {{sums_of<1>(batch, add)[0], 0.0F}};
@@ -66,9 +82,6 @@ struct Reduce : ReductionMath {
   }
 
   TREADLE_MATH Finished<Factors> finish(State s, const Given&) const {
-    if (f.alg == ReductionAlg::mean) {
-      return giving(select(abs(s[0]) < infinity, s[0] / f.count, s[1] * (f.share / mean_scale)));
-    }
     if (f.alg < ReductionAlg::norm_lp_max) return giving(s[0]);
     if (f.p == 1) return giving(with_epsilon(s[0]));
     if (!takes_root())

@@ -15,7 +15,9 @@ LineKind kind_of(const Reduction& op, float count) {
                               : op.src.dtype() == DType::s32 || (op.alg == sum && count > 0x1p16F);
     if (outgrows) return LineKind::whole;
   }
-  return op.alg == mul ? LineKind::product : LineKind::reduce;
+  return op.alg == mul    ? LineKind::product
+         : op.alg <= mean ? LineKind::summation
+                          : LineKind::reduce;
 }
 
 }  // namespace

@@ -66,14 +66,18 @@ TREADLE_DEVICE std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
   return __umul64hi(a, b);
 }
 
-// Accesses of 16 bytes that the cache should forget first.
+// Accesses of 8 or 16 bytes that the cache should forget first.
+template <class Vector>
+using StreamedWords = std::conditional_t<sizeof(Vector) == 8, uint2, uint4>;
+
 template <class Vector>
 TREADLE_DEVICE Vector load_streaming(const Vector* from) {
-  return __builtin_bit_cast(Vector, __ldcs(reinterpret_cast<const uint4*>(from)));
+  return __builtin_bit_cast(Vector, __ldcs(reinterpret_cast<const StreamedWords<Vector>*>(from)));
 }
 template <class Vector>
 TREADLE_DEVICE void store_streaming(Vector* to, const Vector& value) {
-  __stcs(reinterpret_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
+  __stcs(reinterpret_cast<StreamedWords<Vector>*>(to),
+         __builtin_bit_cast(StreamedWords<Vector>, value));
 }
 
 TREADLE_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
@@ -100,6 +104,11 @@ TREADLE_DEVICE float quick_exp2(float x) {
 
 TREADLE_DEVICE float quick_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+TREADLE_DEVICE float quick_reciprocal_root(float x) {
+  asm("rsqrt.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

@@ -44,6 +44,9 @@ enum class Sharing : std::uint8_t {
   split,     ///< Any work-groups share them, and meet in scratch between launches.
 };
 
+/// Whether what a kernel reads is worth its place in the cache.
+enum class Reuse : std::uint8_t { soon, never };
+
 class GpuDevice : public Device {
  public:
   DeviceFacts facts;

@@ -9,6 +9,12 @@
 
 namespace treadle::detail::gpu {
 
+/// For the platforms that have no instruction for it.
+template <class T>
+TREADLE_DEVICE T quick_reciprocal_root(T x) {
+  return quick_reciprocal(sqrt(x));
+}
+
 TREADLE_DEVICE bool all(bool condition) { return condition; }
 
 #include "math/lines-inl.hpp"
@@ -184,17 +190,18 @@ struct Places {
   /// Calls `visit(j, address)` for the vectors that exist.
   template <class T, class Visit>
   TREADLE_DEVICE void for_each(const LineTensor& tensor, const Visit& visit) const {
-    std::byte* next = tensor.data + outer * tensor.outer_bytes + column * sizeof(T) +
-                      position(0) * tensor.step_bytes;
-    const std::int64_t stride = gap * tensor.step_bytes;
+    std::byte* first = tensor.data + outer * tensor.outer_bytes + column * sizeof(T) +
+                       position(0) * tensor.step_bytes;
+    // Plans see to it that aligned vectors are near each other.
+    using Stride = std::conditional_t<F == Fit::aligned && (N > 1), int, std::int64_t>;
+    const Stride stride = gap * static_cast<Stride>(tensor.step_bytes);
     unrolled<V>([&](int j) {
-      if (has(j)) visit(j, reinterpret_cast<T*>(next));
-      next += stride;
+      if (has(j)) visit(j, reinterpret_cast<T*>(first + std::int64_t{j} * stride));
     });
   }
 
   /// Calls `take(j, values)` for each vector; those that don't exist are 0.
-  template <Types Set, class Number = float, class Take>
+  template <Types Set, Reuse When = Reuse::never, class Number = float, class Take>
   TREADLE_DEVICE void read(const LineTensor& tensor, const Take& take) const {
     with_type_in<Set>(tensor.type, [&](auto t) {
       using T = typename decltype(t)::type;
@@ -210,7 +217,9 @@ struct Places {
         using Vector = Raw<sizeof(T), N>;
         Vector loaded[V]{};
         for_each<T>(tensor, [&](int j, const T* from) {
-          if constexpr (F == Fit::aligned) {
+          if constexpr (F == Fit::aligned && When == Reuse::never && sizeof(Vector) >= 8) {
+            loaded[j] = load_streaming(reinterpret_cast<const Vector*>(from));
+          } else if constexpr (F == Fit::aligned) {
             loaded[j] = *reinterpret_cast<const Vector*>(from);
           } else {
             loaded[j] = load<sizeof(T)>(reinterpret_cast<const std::byte*>(from), window(j));
@@ -230,10 +239,8 @@ struct Places {
           *to = convert<T>(values[j][0]);
         } else if constexpr (F != Fit::aligned) {
           store(reinterpret_cast<std::byte*>(to), window(j), narrow<T>(values[j]));
-        } else if constexpr (sizeof(T) * N == vector_bytes) {
-          store_streaming(reinterpret_cast<Raw<sizeof(T), N>*>(to), narrow<T>(values[j]));
         } else {
-          *reinterpret_cast<Raw<sizeof(T), N>*>(to) = narrow<T>(values[j]);
+          store_streaming(reinterpret_cast<Raw<sizeof(T), N>*>(to), narrow<T>(values[j]));
         }
       });
     });
@@ -270,15 +277,17 @@ struct Held {
   static constexpr Types floats = Set == Types::all ? Types::floats : Set;
 
   /// With `is_last`, the inputs are not read again, so the changed one can be stored.
+  template <Reuse When>
   TREADLE_DEVICE void read(const LineArguments& a, bool is_last) {
     constexpr Types inputs = Math::has_dy ? floats : Set;
-    places.template read<inputs, Number>(a.whole[LineSlots::x], [&](int j, auto v) { x[j] = v; });
+    places.template read<inputs, When, Number>(a.whole[LineSlots::x],
+                                               [&](int j, auto v) { x[j] = v; });
     if constexpr (Math::has_dy) {
-      places.template read<floats>(a.whole[LineSlots::dy], [&](int j, auto v) { dy[j] = v; });
+      places.template read<floats, When>(a.whole[LineSlots::dy], [&](int j, auto v) { dy[j] = v; });
     }
     if constexpr (Extra) {
       if (a.whole[LineSlots::extra].data == nullptr || a.adds_after) return;
-      places.template read<floats>(a.whole[LineSlots::extra], [&](int j, auto v) {
+      places.template read<floats, When>(a.whole[LineSlots::extra], [&](int j, auto v) {
         unrolled<N>([&](int i) {
           if constexpr (Math::has_dy) {
             dy[j][i] *= derivative<EltwiseAlg::relu, false>(v[i], 0, 0);

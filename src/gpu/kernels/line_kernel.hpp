@@ -60,7 +60,8 @@ struct LineKernel {
 #pragma unroll 1
       for (;; ++batch) {
         const bool is_last = (batch + 1) * a.t.batch_positions >= tile.positions;
-        walk.read(batch, applies_now && is_last);
+        walk.template read<Math::applies && !Math::streams ? Reuse::soon : Reuse::never>(
+            batch, applies_now && is_last);
         unrolled<width>([&](int i) {
           auto&& own = walk.batch(i);
           // Threads in columns have no barriers in their sums, so each can take a way of its own.
@@ -97,7 +98,7 @@ struct LineKernel {
       if (!is_held) batch = a.t.batches - 1;
 #pragma unroll 1
       for (; batch >= 0; --batch, is_held = false) {
-        if (!is_held) walk.read(batch, true);
+        if (!is_held) walk.template read<Reuse::never>(batch, true);
         write(walk, factors);
       }
     }

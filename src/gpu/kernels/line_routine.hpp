@@ -46,9 +46,12 @@ struct LineBinding {
 
   /// Whether the contiguous axis is whole vectors in all tensors, if they start at one.
   bool is_in_vectors(int lanes) const {
+    constexpr std::int64_t longest_step = (std::int64_t{1} << 29) / usual_threads;
+
     return (shape.inner > 1 ? shape.inner : shape.length) % lanes == 0 && all_whole([&](int i) {
              return views[i].outer_stride % lanes == 0 &&
-                    (shape.inner == 1 || views[i].step % lanes == 0);
+                    (shape.inner == 1 ||
+                     (views[i].step % lanes == 0 && std::abs(views[i].step) < longest_step));
            });
   }
 
@@ -246,9 +249,10 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
   using R = LineRoutine<Math>;
   std::optional<typename R::Variant> found;
   const DType type = binding.whole[LineSlots::x].type;
-  const bool by_target = binding.inputs[2].slot >= 0;
-  if (sharing == Sharing::split || f.supplied_statistics || by_target || binding.adds_after ||
-      is_integer(type) ||
+  const bool sums = !f.supplied_statistics || Math::has_dy;
+  const bool by_target = binding.inputs[2].slot >= 0 || f.supplied_statistics;
+  if ((sums && (sharing == Sharing::split || by_target)) || (!sums && sharing != Sharing::split) ||
+      binding.shape.length > 1 << 30 || binding.adds_after || is_integer(type) ||
       !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
     return found;
   }
@@ -260,6 +264,12 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
   constexpr bool takes_residual = LineTraits<Math>::takes_extra && !Math::has_dy;
   auto v = binding.whole[LineSlots::extra].slot >= 0 ? choose(Constant<takes_residual>{})
                                                      : choose(Constant<false>{});
+  if constexpr (std::is_same_v<Math, SoftmaxMath>) {
+    if (type != DType::f32 && binding.shape.length > usual_threads * v.facts.held) {
+      v = R::template variant<RowKernel<Math, Types::halves, F, false, true>>(binding, f);
+    }
+  }
+  v.facts.holds = true;
   if (objection(binding.shape, v.facts, facts_of(planner), sharing) != nullptr) return found;
   v.tiling = choose_tiling(binding.shape, v.facts, facts_of(planner), sharing);
   if (v.tiling.batches == 1) found = v;

@@ -128,12 +128,13 @@ class RowWalk {
 
   TREADLE_DEVICE void start(int) {}
 
+  template <Reuse When>
   TREADLE_DEVICE void read(int batch, bool is_last) {
     const int done = batch * a_.t.batch_positions;
     const int end = exists ? clamp(tile_.positions - done, 0, a_.t.batch_positions) : 0;
     held_.places = {line, 0, tile_.first_position + done, team_.member * lanes, a_.t.copies * lanes,
                     end};
-    held_.read(a_, is_last);
+    held_.template read<When>(a_, is_last);
     if constexpr (Traits::by_position == ByPosition::scales_gradient) {
       if (a_.by_position[0].data == nullptr) return;
       for_each_vector([&](int j) {
@@ -236,6 +237,7 @@ class StagedWalk {
     leads = exists && team_.member == 0;
   }
 
+  template <Reuse When>
   TREADLE_DEVICE void read(int batch, bool is_last) {
     if (round_ > 0) return;
     const int done = batch * a_.t.batch_positions;
@@ -249,7 +251,7 @@ class StagedWalk {
     lead_ =
         static_cast<int>(((reinterpret_cast<std::uintptr_t>(x.data) >> log_size) + first) % lanes);
     Batch held = vectors_here();
-    held.read(a_, is_last);
+    held.template read<When>(a_, is_last);
     if (a_.t.batch_positions < a_.t.split_positions) item_.barrier();
     for_each_vector(held, [&](int j, int at) {
       *reinterpret_cast<Floats*>(x_ + at) = __builtin_bit_cast(Floats, held.x[j]);
@@ -417,9 +419,10 @@ class ColumnWalk {
 
   TREADLE_DEVICE void start(int) {}
 
+  template <Reuse When>
   TREADLE_DEVICE void read(int batch, bool is_last) {
     held_.places.at = batch * a_.t.batch_positions + copy_;
-    held_.read(a_, is_last);
+    held_.template read<When>(a_, is_last);
     if constexpr (Traits::by_position == ByPosition::scales_gradient) {
       if (a_.by_position[0].data == nullptr) return;
       for_each_vector([&](int j) {

@@ -24,7 +24,7 @@ struct ParameterGradient : ReductionMath {
   template <class Batch>
   TREADLE_DEVICE State sum(Batch& batch, const Given&) const {
     return sums_of<2>(batch, [&](State& s, const Element& e) {
-      const float normalized = (e.x - e.scale) * quick_reciprocal(sqrt(e.shift + f.epsilon));
+      const float normalized = (e.x - e.scale) * quick_reciprocal_root(e.shift + f.epsilon);
       s = {{fma(e.dy, normalized, s[0]), s[1] + e.dy}};
     });
   }

@@ -13,8 +13,6 @@ namespace treadle::detail::gpu {
 /// Under `Sharing::split`, one launch sums and the next applies. The others do both at once.
 enum class Phase : std::uint8_t { sum, apply, both };
 
-enum class Reuse : std::uint8_t { soon, never };
-
 /// A tensor with its view; the strides count bytes.
 struct NormTensor {
   NormTensor() = default;

@@ -37,6 +37,7 @@ Answer plan_reduction(const Planner& planner, const LineProblem& problem, const 
   switch (problem.kind) {
     case LineKind::prelu_gradient:
       return plan_lines_by<PReluGradient>(planner, problem, layout, sharing);
+    case LineKind::summation: return plan_lines_by<Summation>(planner, problem, layout, sharing);
     case LineKind::product: return plan_lines_by<Product>(planner, problem, layout, sharing);
     case LineKind::power_sum: return plan_lines_by<PowerSum>(planner, problem, layout, sharing);
     case LineKind::whole: return plan_lines_by<WholeReduction>(planner, problem, layout, sharing);

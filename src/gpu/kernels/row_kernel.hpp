@@ -1,7 +1,7 @@
 #pragma once
 
-// The commonest `LineProblem`: each contiguous line is a target, and fits in the registers of a
-// team or a cluster. With no loops and no scratch, this takes half the instructions of
+// The commonest `LineProblem`: a contiguous line fits in the registers of a team or a cluster, or
+// has nothing to sum. With no loops and no scratch, this takes half the instructions of
 // `LineKernel`.
 
 #include "gpu/kernels/line_walks.hpp"
@@ -10,17 +10,18 @@ namespace treadle::detail::gpu {
 
 /// With `Fit::cut` the lines are dense. Their vectors are then aligned to x's memory, and reach
 /// into the neighbouring lines.
-template <class Math, Types Set, Fit F, bool Residual>
+/// A `Packed` kernel keeps 16-bit elements as they are in memory, and so twice as many.
+template <class Math, Types Set, Fit F, bool Residual, bool Packed = false>
 struct RowKernel {
   using Traits = LineTraits<Math>;
   static constexpr int size = Set == Types::f32 ? 4 : 2;
   static constexpr int lanes = vector_bytes / size;
-  static constexpr int held = Math::has_dy ? 16 : 32;
+  static constexpr int held = Math::has_dy ? 16 : Packed ? 64 : 32;
   static constexpr int vectors = held / lanes;
   static constexpr int max_threads = max_row_threads;
   static constexpr int min_resident = Residual ? 1 : 2;
   static constexpr LineForm form = LineForm::rows;
-  static constexpr int slack = F == Fit::cut ? lanes - 1 : 0;
+  static constexpr int slack = F == Fit::cut ? lanes : 0;
   static std::size_t local_bytes(const LineTiling& t) { return RowTeam::local_bytes(t.threads); }
 
   using Vector = Raw<size, lanes>;
@@ -50,8 +51,9 @@ struct RowKernel {
     template <class Total, class Step, class Join>
     TREADLE_DEVICE Total fold(Total total, const Step& step, const Join& join) {
       for_each([&](int j) {
+        const Floats own = Packed ? widen(packed[j], type) : x[j];
         unrolled<lanes>([&](int i) {
-          if (has(j, i)) step(total, Element{x[j][i], dy[j][i], 1, 0});
+          if (has(j, i)) step(total, Element{own[i], dy[j][i], 1, 0});
         });
       });
       return team.join(total, join);
@@ -63,9 +65,11 @@ struct RowKernel {
     int at;
     int gap;
     int end;
-    std::uint32_t mask;
-    Floats x[vectors];
-    Floats dy[vectors];
+    DType type;
+    Unsigned<Packed ? 8 : 4> mask = 0;  ///< A bit for each lane that is the line's.
+    Lanes<Vector, vectors> packed{};
+    Floats x[vectors]{};
+    Floats dy[vectors]{};
   };
 
   LineArguments a;
@@ -79,9 +83,7 @@ struct RowKernel {
            0,
            a.t.copies * lanes,
            0,
-           0,
-           {},
-           {}};
+           a.whole[LineSlots::x].type};
     const std::int64_t line = std::int64_t{block} * a.t.group_lines + p.team.number;
     p.line = at_most(line, a.t.lines - 1);
     if (line == p.line)
@@ -92,7 +94,7 @@ struct RowKernel {
     if constexpr (F == Fit::cut) {
       p.for_each([&](int j) {
         const Window<lanes> own = p.window(j, 0, p.end);
-        p.mask |= ((1U << own.end) - (1U << own.first)) << (j * lanes);
+        p.mask |= decltype(p.mask){(1U << own.end) - (1U << own.first)} << (j * lanes);
       });
     }
 
@@ -101,17 +103,22 @@ struct RowKernel {
       if (math.f.centred) given.mean = statistic(a.targets.inputs[0], p);
       given.variance = statistic(a.targets.inputs[1], p);
     }
+    const bool sums = Traits::by_position != ByPosition::scales_result || a.sums;
+    if (!sums) given = a.targets.given(a.targets.digits.target_of(p.line));
     read_inputs(p);
-    typename Math::State state = math.sum(p, given);
+    typename Math::State state{};
+    if (sums) state = math.sum(p, given);
     if (a.t.clustered) state = p.team.across_cluster(math, state);
     const auto finished = math.finish(state, given);
 
     const auto apply = [&](auto other) {
       p.for_each([&](int j) {
+        if constexpr (Packed) p.x[j] = widen(p.packed[j], p.type);
         unrolled<lanes>([&](int i) {
           p.x[j][i] = Math::template apply<decltype(other)::value>({p.x[j][i], p.dy[j][i], 1, 0},
                                                                    finished.factors);
         });
+        if constexpr (Packed) p.packed[j] = narrow<size>(p.x[j], p.type, false);
       });
     };
     if constexpr (Traits::by_position == ByPosition::scales_result) {
@@ -137,14 +144,15 @@ struct RowKernel {
 
   TREADLE_DEVICE void read_inputs(Part& p) const {
     constexpr int second = Math::has_dy ? LineSlots::dy : LineSlots::extra;
-    const auto x = read(a.whole[LineSlots::x], p);
+    p.packed = read(a.whole[LineSlots::x], p);
+    if constexpr (Packed) return;
     Lanes<Vector, vectors> other{};
     if constexpr (Math::has_dy || Residual) other = read(a.whole[second], p);
     // All have one type.
     with_type_in<Set>(a.whole[LineSlots::x].type, [&](auto t) {
       using T = typename decltype(t)::type;
       unrolled<vectors>([&](int j) {
-        p.x[j] = widen<T>(x[j]);
+        p.x[j] = widen<T>(p.packed[j]);
         const Floats values = widen<T>(other[j]);
         if constexpr (Math::has_dy) p.dy[j] = values;
         if constexpr (Residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
@@ -175,8 +183,9 @@ struct RowKernel {
   }
 
   TREADLE_DEVICE void write(const LineTensor& tensor, const Part& p) const {
-    Lanes<Vector, vectors> rounded;
+    Lanes<Vector, vectors> rounded = p.packed;
     with_type_in<Set>(tensor.type, [&](auto t) {
+      if constexpr (Packed) return;
       unrolled<vectors>([&](int j) { rounded[j] = narrow<typename decltype(t)::type>(p.x[j]); });
     });
     std::byte* to = p.address(tensor);
