@@ -8,6 +8,12 @@ function(treadle_add_sycl name output)
   # DPC++ defaults to fast math, and to one device program that is compiled whole at first use.
   list(APPEND flags -fsycl -fsycl-targets=${TREADLE_SYCL_TARGETS} -O2 -fp-model=precise
        -ffp-contract=off -Wno-overriding-option -fsycl-device-code-split=per_kernel -no-intel-lib)
+  set(defines)
+  if(TREADLE_SYCL_TARGETS MATCHES "nvidia")
+    # No launch has a global offset, for which each kernel would be built a second time.
+    list(APPEND flags -mllvm -enable-global-offset=false -Wno-unknown-cuda-version)
+    set(defines -DTREADLE_SYCL_FOR_NVIDIA)
+  endif()
 
   set(includes)
   set(libraries)
@@ -26,8 +32,8 @@ function(treadle_add_sycl name output)
     add_custom_command(
       OUTPUT "${object}"
       COMMAND "${TREADLE_SYCL_COMPILER}" ${flags} -std=c++20 -fPIC -fvisibility=hidden -DNDEBUG -Wall
-              -Wextra -fno-sycl-id-queries-fit-in-int ${arg_COMPILE} "${includes}" -MD -MF
-              "${object}.d" -c "${source}" -o "${object}"
+              -Wextra -fno-sycl-id-queries-fit-in-int ${defines} ${arg_COMPILE} "${includes}" -MD
+              -MF "${object}.d" -c "${source}" -o "${object}"
       DEPENDS "${source}"
       DEPFILE "${object}.d"
       COMMENT "Building SYCL object ${relative}"

@@ -63,5 +63,8 @@ void build(Call& call, const Eltwise& op);
 void build(Call& call, const EltwiseBackward& op);
 void build(Call& call, const Binary& op);
 void build(Call& call, const Reorder& op);
+void build(Call& call, const Concat& op);
+void build(Call& call, const Shuffle& op);
+void build(Call& call, const ShuffleBackward& op);
 
 }  // namespace treadle::peer

@@ -19,6 +19,8 @@ const std::map<std::string_view, Driver>& drivers() {
       {"gnorm", with_attributes(group_norm_driver())},
       {"reorder", with_attributes(reorder_driver())},
       {"sum", with_attributes(sum_driver())},
+      {"concat", with_attributes(concat_driver())},
+      {"shuffle", with_attributes(shuffle_driver())},
   };
   return table;
 }

@@ -94,5 +94,7 @@ Driver eltwise_driver();
 Driver group_norm_driver();
 Driver reorder_driver();
 Driver sum_driver();
+Driver concat_driver();
+Driver shuffle_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -2,10 +2,29 @@
 #include "composed/sequence.hpp"
 
 namespace treadle::detail::composed {
+namespace {
+
+/// Shuffles between plain layouts, and runs the rest of the chain afterwards.
+Answer plan_shuffle(const Planner& planner, const MapProblem& problem) {
+  if (problem.obstacle == nullptr) return "it needs no temporary";
+  Composer composer(planner, problem.tensors);
+  Step load = problem.chain[0];
+  const TensorDesc& src = problem.tensors[load.operand.slot].desc;
+  const bool blocked = !src.blocks().empty();
+  const TensorDesc plain = blocked ? TensorDesc(src.dims(), src.dtype()) : src.dense(src.dtype());
+  if (blocked) load.operand.slot = composer.stage(load.operand.slot, plain);
+  const int shuffled = composer.temporary(plain);
+  composer.add(MapProblem(composer.tensors(), shuffled, {load}, true, {}, -1, problem.shuffle));
+  composer.finish(shuffled, problem.dst, {problem.chain.begin() + 1, problem.chain.end()});
+  return composer.answer();
+}
+
+}  // namespace
 
 // Copies the blocked inputs to plain layouts. The blocks of one tensor alone are never an obstacle,
 // so the parts don't come back here.
 Answer plan_map(const Planner& planner, const MapProblem& problem) {
+  if (problem.shuffle.axis >= 0) return plan_shuffle(planner, problem);
   const auto is_blocked = [&](int slot) { return !problem.tensors[slot].desc.blocks().empty(); };
   const auto is_blocked_input = [&](const Step& step) {
     return step.has_operand() && step.operand.slot != problem.dst && is_blocked(step.operand.slot);

@@ -7,3 +7,6 @@ template struct Primitive<Eltwise>;
 template struct Primitive<EltwiseBackward>;
 template struct Primitive<Binary>;
 template struct Primitive<Reorder>;
+template struct Primitive<Concat>;
+template struct Primitive<Shuffle>;
+template struct Primitive<ShuffleBackward>;

@@ -21,15 +21,17 @@ struct Piece {
   std::int64_t count;
 };
 
+void add_weight(std::vector<std::int64_t>& known, std::int64_t weight) {
+  const auto place = std::ranges::lower_bound(known, weight);
+  if (place == known.end() || *place != weight) known.insert(place, weight);
+}
+
 void add_weights(const TensorDesc& desc, const Dims& dims, Weights& weights) {
   std::array<std::int64_t, max_rank> weight{};
   weight.fill(1);
   for (auto block = desc.blocks().rbegin(); block != desc.blocks().rend(); ++block) {
     if (desc.dims()[block->axis] != dims[block->axis]) continue;
-    auto& known = weights[block->axis];
-    const std::int64_t size = weight[block->axis] *= block->size;
-    const auto place = std::ranges::lower_bound(known, size);
-    if (place == known.end() || *place != size) known.insert(place, size);
+    add_weight(weights[block->axis], weight[block->axis] *= block->size);
   }
 }
 
@@ -73,8 +75,9 @@ void cover(const Weights& weights, const Dims& from, const Dims& to, int axis, D
   }
 }
 
-void add_passes(MapProblem& problem, const Weights& weights, const Dims& from, const Dims& to,
-                const Chain& chain, Conversion conversion, int seed) {
+/// `zeros` is for the padding.
+void add_passes(const MapProblem& problem, const Weights& weights, const Dims& from, const Dims& to,
+                bool zeros, std::vector<Program>& passes) {
   const TensorDesc& dst = problem.tensors[problem.dst].desc;
   const auto stride = [&](const Loop& loop) {
     if (loop.size == 1) return std::int64_t{0};
@@ -87,8 +90,9 @@ void add_passes(MapProblem& problem, const Weights& weights, const Dims& from, c
   std::vector<Loop> loops;
   cover(weights, from, to, 0, corner, loops, [&](const Dims& start, std::vector<Loop> sorted) {
     std::ranges::sort(sorted, {}, stride);
-    problem.passes.push_back(
-        address(problem.tensors, problem.dst, chain, start, sorted, conversion, seed));
+    passes.push_back(zeros ? address(problem.tensors, problem.dst, {Step{}}, start, sorted)
+                           : address(problem.tensors, problem.dst, problem.chain, start, sorted,
+                                     problem.conversion, problem.seed, problem.shuffle));
   });
 }
 
@@ -149,16 +153,42 @@ DType carrier(DType type) {
   }
 }
 
+/// `origin` is all zeros.
+std::optional<LastBlocks> find_last_blocks(const MapProblem& problem, const Weights& weights,
+                                           const Dims& origin) {
+  const TensorDesc& dst = problem.tensors[problem.dst].desc;
+  if (dst.blocks().empty() || !is_lone_load(problem.chain) || !problem.conversion.is_default() ||
+      problem.shuffle.axis >= 0) {
+    return {};
+  }
+  const auto [axis, size] = dst.blocks().back();
+  const auto filled = static_cast<int>(dst.dims()[axis] % size);
+  Dims from = origin;
+  Dims to = dst.dims();
+  from[axis] = to[axis] - filled;
+  to[axis] = from[axis] + size;
+  // The stride of an axis of size 1 may be anything, and the pass multiplies it by the block's
+  // size.
+  const std::int64_t stride = problem.tensors[problem.chain[0].operand.slot].desc.strides()[axis];
+  const bool overflows = stride > max_tensor_bytes / size || stride < -max_tensor_bytes / size;
+  if (filled == 0 || weights[axis].size() != 2 || to != dst.padded_dims() || overflows) return {};
+  std::vector<Program> passes;
+  add_passes(problem, weights, from, to, false, passes);
+  if (passes.size() != 1) return {};
+  return LastBlocks{std::move(passes[0]), size, filled};
+}
+
 }  // namespace
 
 MapProblem::MapProblem(std::span<const Argument> tensors, int dst, Chain chain, bool exact,
-                       Conversion conversion, int seed)
+                       Conversion conversion, int seed, AxisShuffle shuffle)
     : tensors(tensors),
       dst(dst),
       chain(std::move(chain)),
       exact(exact),
       conversion(conversion),
-      seed(seed) {
+      seed(seed),
+      shuffle(shuffle) {
   const TensorDesc& target = tensors[dst].desc;
   arithmetic = choose_arithmetic(*this, target.dtype());
   if (target.elements() == 0) return;
@@ -173,16 +203,29 @@ MapProblem::MapProblem(std::span<const Argument> tensors, int dst, Chain chain, 
   for (const Step& step : this->chain) {
     if (step.has_operand()) add_weights(tensors[step.operand.slot].desc, target.dims(), weights);
   }
+  if (shuffle.axis >= 0 && shuffle.groups > 1 && shuffle.groups < target.dims()[shuffle.axis]) {
+    add_weight(weights[shuffle.axis], shuffle.groups);
+    const auto blocks = tensors[this->chain[0].operand.slot].desc.blocks();
+    if (std::ranges::count(blocks, shuffle.axis, &Block::axis) > 0) {
+      obstacle = "the source has blocks on the shuffled axis";
+      return;
+    }
+  } else {
+    this->shuffle = {};
+  }
   obstacle = find_obstacle(weights);
   if (obstacle != nullptr) return;
 
-  add_passes(*this, weights, from, target.dims(), this->chain, conversion, seed);
+  add_passes(*this, weights, from, target.dims(), false, passes);
+  last_blocks = find_last_blocks(*this, weights, from);
   const bool clamps = conversion.overflow == Overflow::saturate && !is_integer(target.dtype());
   if (is_lone_load(this->chain) && this->chain[0].operand.type == target.dtype() && !clamps) {
-    for (Program& pass : passes) {
+    const auto keep_bits = [&](Program& pass) {
       pass.dst.type = pass.steps[0].operand.type = carrier(target.dtype());
       pass.conversion = {.keep_bits = true};
-    }
+    };
+    std::ranges::for_each(passes, keep_bits);
+    if (last_blocks) keep_bits(last_blocks->pass);
   }
 
   const Dims padded = target.padded_dims();
@@ -190,7 +233,7 @@ MapProblem::MapProblem(std::span<const Argument> tensors, int dst, Chain chain, 
   for (int axis = 0; axis < target.rank(); ++axis) {
     if (padded[axis] == to[axis]) continue;
     from[axis] = std::exchange(to[axis], padded[axis]);
-    add_passes(*this, weights, from, to, {Step{}}, {}, -1);
+    add_passes(*this, weights, from, to, true, passes);
     from[axis] = 0;
   }
 }

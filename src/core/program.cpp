@@ -8,12 +8,20 @@ namespace {
 /// Appends the tensor's merged axes to `axes`, and points `access` at them. The tensor broadcasts
 /// along the axes where it differs from `dims`.
 void locate(const TensorDesc& desc, const Dims& dims, const Dims& corner,
-            std::span<const Loop> loops, std::vector<Axis>& axes, Access& access) {
+            std::span<const Loop> loops, std::vector<Axis>& axes, Access& access,
+            AxisShuffle shuffle = {}) {
+  const auto offset = [&](const Dims& position) {
+    if (shuffle.axis < 0) return desc.offset(position);
+    const auto [axis, groups] = shuffle;
+    Dims from = position;
+    from[axis] = position[axis] % groups * (dims[axis] / groups) + position[axis] / groups;
+    return desc.offset(from);
+  };
   Dims position = corner;
   for (int axis = 0; axis < desc.rank(); ++axis) {
     if (desc.dims()[axis] != dims[axis]) position[axis] = 0;
   }
-  access.offset = desc.offset(position);
+  access.offset = offset(position);
   access.first_axis = static_cast<int>(axes.size());
   access.rank = 0;
   for (const Loop& loop : loops) {
@@ -21,7 +29,7 @@ void locate(const TensorDesc& desc, const Dims& dims, const Dims& corner,
     std::int64_t stride = 0;
     if (desc.dims()[loop.axis] == dims[loop.axis]) {
       position[loop.axis] += loop.weight;
-      stride = desc.offset(position) - access.offset;
+      stride = offset(position) - access.offset;
       position[loop.axis] -= loop.weight;
     }
     if (access.rank > 0 && stride == axes.back().size * axes.back().stride) {
@@ -40,7 +48,7 @@ void locate(const TensorDesc& desc, const Dims& dims, const Dims& corner,
 }  // namespace
 
 Program address(std::span<const Argument> tensors, int dst, const Chain& chain, const Dims& corner,
-                std::span<const Loop> loops, Conversion conversion, int seed) {
+                std::span<const Loop> loops, Conversion conversion, int seed, AxisShuffle shuffle) {
   const TensorDesc& target = tensors[dst].desc;
   const Dims& dims = target.dims();
   Program program{.count = 1,
@@ -61,6 +69,10 @@ Program address(std::span<const Argument> tensors, int dst, const Chain& chain, 
     if (!step.has_operand()) continue;
     Access& operand = step.operand;
     const TensorDesc& desc = tensors[operand.slot].desc;
+    if (shuffle.axis >= 0 && &step == program.steps.data()) {
+      locate(desc, dims, corner, loops, program.axes, operand, shuffle);
+      continue;
+    }
     if (desc.same_layout(tensors[previous->slot].desc)) {
       operand = {operand.slot, operand.type, previous->first_axis, previous->rank,
                  previous->offset};

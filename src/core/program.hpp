@@ -57,10 +57,18 @@ struct Loop {
   std::int64_t size = 1;
 };
 
+/// Says that a chain's first operand is read with an axis cut into `groups` equal groups: position
+/// i * groups + g has element i of group g.
+struct AxisShuffle {
+  int axis = -1;
+  std::int64_t groups = 1;
+};
+
 /// Lays `chain` over the box of the destination that starts at `corner`, with `loops` innermost
-/// first. No loop may cross a block's edge in any tensor.
+/// first. No loop may cross a block's edge in any tensor, nor a multiple of the shuffle's `groups`.
 Program address(std::span<const Argument> tensors, int dst, const Chain& chain, const Dims& corner,
-                std::span<const Loop> loops, Conversion conversion = {}, int seed = -1);
+                std::span<const Loop> loops, Conversion conversion = {}, int seed = -1,
+                AxisShuffle shuffle = {});
 
 /// A step whose operand lies along another axis than the destination does, so that it is best read
 /// in tiles. The flat index is then (outer, row, middle, column), where the destination is

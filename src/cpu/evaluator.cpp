@@ -49,11 +49,49 @@ void move_elements(std::byte* tensor, std::span<const Axis> axes, std::int64_t i
   });
 }
 
+/// The same from a tensor, through a table.
+void gather(const std::byte* tensor, std::span<const Axis> axes, const OffsetTable& table,
+            std::int64_t index, std::byte* packed, std::int64_t count, int element_size) {
+  with_size(element_size, [&](auto size) {
+    Cursor outer(axes.subspan(table.inner), index / table.period);
+    for (std::int64_t phase = index % table.period; count > 0; phase = 0) {
+      const std::int64_t length = std::min(count, outer.run() * table.period - phase);
+      const std::byte* from = tensor + outer.offset() * size;
+      const std::int64_t* offsets = table.offsets.data() + phase;
+      std::byte* to = packed;
+#pragma GCC unroll 8
+      for (std::int64_t i = 0; i < length; ++i) {
+        std::memcpy(to + i * size, from + offsets[i] * size, size);
+      }
+      outer.advance(outer.run());
+      packed += length * size;
+      count -= length;
+    }
+  });
+}
+
+/// Whether an operand is read faster through a table, even counting the time to make it.
+bool wants_table(std::span<const Axis> axes, std::int64_t count) {
+  const bool has_runs = axes[0].stride == 0 || axes[0].stride == 1;
+  return axes.size() > 1 && axes[0].size < (has_runs ? short_run : 64) && count >= 8 * block_size;
+}
+
 bool is_line_aligned(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer) % cache_line == 0;
 }
 
 }  // namespace
+
+OffsetTable::OffsetTable(std::span<const Axis> axes) {
+  while (inner + 1 < axes.size() && axes[inner].size <= block_size / period) {
+    period *= axes[inner++].size;
+  }
+  offsets.reserve(period + block_size);
+  const std::int64_t count = std::min(period + block_size, period * axes[inner].size);
+  Cursor(axes, 0).for_each_run(count, [&](auto, auto offset, auto length) {
+    for (std::int64_t i = 0; i < length; ++i) offsets.push_back(offset + i * axes[0].stride);
+  });
+}
 
 std::size_t bytes_moved(std::span<const Argument> tensors) {
   double bytes = 0;
@@ -77,6 +115,12 @@ Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, std::size_t
     if (adds || subtracts || (step.action == Action::accumulate && step.beta == 0)) {
       kernels.accumulate = kernels_.accumulate(step.operand.type);
       kernels.factor = subtracts ? -1 : step.alpha;
+    }
+    if (step.has_operand() && wants_table(program_.axes_of(step.operand), program_.count)) {
+      const bool same_axes = !steps_.empty() && steps_.back().table &&
+                             (&step - 1)->operand.first_axis == step.operand.first_axis;
+      kernels.table = same_axes ? steps_.back().table
+                                : std::make_shared<OffsetTable>(program_.axes_of(step.operand));
     }
     steps_.push_back(kernels);
   }
@@ -149,8 +193,14 @@ const Real* Evaluator<Real>::fetch(const Call& call, int step, std::int64_t inde
     });
   } else {
     alignas(cache_line) std::byte packed[block_size * sizeof(Real)];
-    move_elements<false>(base, axes, index, packed, fresh, size);
-    load(packed, buffer, fresh);
+    const bool converts = access.type != dtype_of<Real>;
+    std::byte* to = converts ? packed : reinterpret_cast<std::byte*>(buffer);
+    if (const OffsetTable* table = steps_[step].table.get()) {
+      gather(base, axes, *table, index, to, fresh, size);
+    } else {
+      move_elements<false>(base, axes, index, to, fresh, size);
+    }
+    if (converts) load(packed, buffer, fresh);
   }
   for (; fresh < count; fresh *= 2) {
     std::memcpy(buffer + fresh, buffer, std::min(fresh, count - fresh) * sizeof(Real));

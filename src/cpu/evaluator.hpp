@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cpu/cursor.hpp"
@@ -23,6 +24,16 @@ Real* align_to_line(Real* pointer) {
       (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
   return pointer + skip;
 }
+
+/// Where an operand's elements are, if its runs are too short to be walked one by one. The offsets
+/// are those of a few periods of its `inner` axes, along the next axis.
+struct OffsetTable {
+  explicit OffsetTable(std::span<const Axis> axes);
+
+  std::size_t inner = 0;
+  std::int64_t period = 1;
+  std::vector<std::int64_t> offsets;
+};
 
 /// Runs a program on blocks of its flat index: the map kernel, and every other kernel's epilogue.
 template <class Real>
@@ -50,6 +61,10 @@ class Evaluator {
   void run(const Call& call, std::int64_t index, std::int64_t count, const Real* x = nullptr,
            int staged_step = -1, const Real* staged = nullptr) const;
 
+  /// Reads a block of a step's operand. The result is `buffer`, or points into the tensor.
+  const Real* fetch(const Call& call, int step, std::int64_t index, std::int64_t count,
+                    Real* buffer) const;
+
   /// The block's place in the destination, if it can be computed right there.
   Real* direct_target(const Call& call, std::int64_t index, std::int64_t count) const;
 
@@ -65,13 +80,12 @@ class Evaluator {
     /// Loads and adds in one loop, if the step is a plain addition.
     typename BlockKernels<Real>::Accumulate accumulate = nullptr;
     Real factor = 1;
+    std::shared_ptr<const OffsetTable> table{};
   };
 
   std::int64_t first_block(const Call& call, std::int64_t begin, std::int64_t end) const;
   std::byte* contiguous(const Call& call, const Access& access, std::int64_t index,
                         std::int64_t count) const;
-  const Real* fetch(const Call& call, int step, std::int64_t index, std::int64_t count,
-                    Real* buffer) const;
   const void* ahead_of(const Call& call, int step, std::int64_t index, const std::byte* own) const;
   void store(const Call& call, const Real* x, std::int64_t index, std::int64_t count) const;
 

@@ -1,5 +1,6 @@
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include "core/map_problem.hpp"
 #include "cpu/evaluator.hpp"
@@ -9,33 +10,55 @@ namespace {
 
 /// Elements times steps in a task: some microseconds, against the 0.1 that handing it out costs.
 constexpr std::int64_t task_work = 1 << 15;
+/// The most elements of small planes that are transposed at a time.
+constexpr std::int64_t planes_size = 2048;
 
 template <class Real>
 class MapRoutine final : public Routine {
  public:
   MapRoutine(const CpuDevice& device, const MapProblem& problem) : threads_(device.threads) {
-    passes_.reserve(problem.passes.size());
-    for (const Program& pass : problem.passes) {
-      passes_.push_back({{device, pass, bytes_moved(problem.tensors)}, find_transposition(pass)});
+    const std::size_t bytes = bytes_moved(problem.tensors);
+    std::span<const Program> passes = problem.passes;
+    if (const auto& last = problem.last_blocks; last && last->size <= block_size) {
+      last_blocks_.emplace(Blocks{{device, passes[passes.size() - 2], bytes},
+                                  {device, last->pass, bytes},
+                                  last->size,
+                                  last->filled});
+      passes = passes.first(passes.size() - 2);
+    }
+    passes_.reserve(passes.size());
+    for (const Program& pass : passes) {
+      passes_.push_back({{device, pass, bytes}, find_transposition(pass)});
     }
   }
 
   void run(const Call& call) const override {
-    for (const Pass& pass : passes_) {
-      const Transposition& turn = pass.transposition;
+    for (const auto& [evaluator, turn] : passes_) {
+      const std::int64_t plane = turn.rows * turn.columns;
       // Short rows of the destination are worth a tile only if they join up.
-      if (turn.step >= 0 && (turn.columns >= 16 || turn.middle == 1)) {
-        run_tiles(call, pass.evaluator, turn);
+      if (turn.step < 0 || (turn.columns < 16 && turn.middle > 1) || plane < 32) {
+        run_flat(call, evaluator);
+      } else if (turn.middle == 1 && plane <= planes_size && plane < evaluator.program().count) {
+        run_planes(call, evaluator, turn);
       } else {
-        run_flat(call, pass.evaluator);
+        run_tiles(call, evaluator, turn);
       }
     }
+    if (last_blocks_) run_blocks(call, *last_blocks_);
   }
 
  private:
   struct Pass {
     Evaluator<Real> evaluator;
     Transposition transposition;
+  };
+
+  /// `LastBlocks`, with the pass over only their elements.
+  struct Blocks {
+    Evaluator<Real> reader;
+    Evaluator<Real> writer;
+    int size;
+    int filled;
   };
 
   void run_flat(const Call& call, const Evaluator<Real>& evaluator) const {
@@ -99,8 +122,64 @@ class MapRoutine final : public Routine {
     });
   }
 
+  /// Many whole planes make a tile, as in a shuffle of channels that are last.
+  void run_planes(const Call& call, const Evaluator<Real>& evaluator,
+                  const Transposition& turn) const {
+    const Program& program = evaluator.program();
+    const Access& operand = program.steps[turn.step].operand;
+    const auto transpose = evaluator.kernels().transpose(operand.type);
+    const std::byte* src = call.locate(operand);
+    const int size = size_of(operand.type);
+    const std::int64_t plane = turn.rows * turn.columns;
+    const std::int64_t tile_size = planes_size / plane * plane;
+    const std::int64_t length = task_work / tile_size * tile_size;
+
+    threads_.run(divide_up(program.count, length), [&](std::int64_t task) {
+      alignas(cache_line) Real tile[planes_size + granule];
+      Cursor planes(program.axes_of(operand).subspan(2), task * length / plane);
+      const std::int64_t end = std::min((task + 1) * length, program.count);
+      for (std::int64_t start = task * length; start < end; start += tile_size) {
+        const std::int64_t stop = std::min(start + tile_size, end);
+        for (std::int64_t done = 0; start + done < stop; done += plane, planes.advance(1)) {
+          transpose(src + planes.offset() * size, turn.column_stride, tile + done, turn.columns,
+                    turn.rows, turn.columns);
+        }
+        evaluator.for_each_block(call, start, stop, [&](auto index, auto count) {
+          evaluator.run(call, index, count, nullptr, turn.step, tile + index - start);
+        });
+      }
+      evaluator.finish();
+    });
+  }
+
+  void run_blocks(const Call& call, const Blocks& blocks) const {
+    const std::int64_t count = blocks.writer.program().count / blocks.size;
+    const std::int64_t at_once = block_size / blocks.size;
+    const std::int64_t length = task_work / block_size * at_once;
+    threads_.run(divide_up(count, length), [&](std::int64_t task) {
+      BlockBuffer<Real> buffer;
+      BlockBuffer<Real> padded{};
+      const std::int64_t end = std::min((task + 1) * length, count);
+      for (std::int64_t first = task * length; first < end; first += at_once) {
+        const std::int64_t taken = std::min(at_once, end - first);
+        const Real* x = blocks.reader.fetch(call, 0, first * blocks.filled, taken * blocks.filled,
+                                            buffer.values);
+        for (int i = 0; i < blocks.filled; ++i) {
+#pragma GCC unroll 4
+          for (std::int64_t block = 0; block < taken; ++block) {
+            padded.values[block * blocks.size + i] = x[block * blocks.filled + i];
+          }
+        }
+        blocks.writer.run(call, first * blocks.size, taken * blocks.size, nullptr, 0,
+                          padded.values);
+      }
+      blocks.writer.finish();
+    });
+  }
+
   const Threads& threads_;
   std::vector<Pass> passes_;
+  std::optional<Blocks> last_blocks_;
 };
 
 class CopyRoutine final : public Routine {

@@ -175,11 +175,66 @@ TREADLE_MATH void store_quads(const Real (&rows)[4], float* out, std::int64_t pi
   if constexpr (4 * Quad + 4 < Real::lanes) store_quads<Quad + 1>(rows, out, pitch);
 }
 
+/// A transpose to dense rows of 2 or 3 columns.
+template <int Columns, class T>
+void interleave(const T* from, std::int64_t stride, float* out, std::int64_t rows) {
+  for (std::int64_t i = 0; i < rows; i += Real::lanes) {
+    const std::int64_t row = std::min(i, rows - Real::lanes);
+    const auto line = [&](int column) TREADLE_LAMBDA {
+      prefetch_ahead(from + column * stride + row, 1);
+      return load_as<float>(from + column * stride + row).v;
+    };
+    if constexpr (Columns == 2) {
+      hn::StoreInterleaved2(line(0), line(1), FloatTag(), out + 2 * row);
+    } else {
+      hn::StoreInterleaved3(line(0), line(1), line(2), FloatTag(), out + 3 * row);
+    }
+  }
+}
+
+/// A transpose from dense columns of 2 to 4 rows.
+template <int Rows, class T>
+void deinterleave(const T* from, float* out, std::int64_t pitch, std::int64_t columns) {
+  for (std::int64_t j = 0; j < columns; j += Real::lanes) {
+    const std::int64_t column = std::min(j, columns - Real::lanes);
+    prefetch_ahead(from + column * Rows, Rows * Real::lanes);
+    float widened[Rows * Real::lanes];
+    const float* mixed = widened;
+    if constexpr (std::is_same_v<T, float>) {
+      mixed = from + column * Rows;
+    } else {
+      HWY_UNROLL(4)
+      for (int i = 0; i < Rows * Real::lanes; i += Real::lanes) {
+        load_as<float>(from + column * Rows + i).store(widened + i);
+      }
+    }
+    Real lines[Rows];
+    if constexpr (Rows == 2) {
+      hn::LoadInterleaved2(FloatTag(), mixed, lines[0].v, lines[1].v);
+    } else if constexpr (Rows == 3) {
+      hn::LoadInterleaved3(FloatTag(), mixed, lines[0].v, lines[1].v, lines[2].v);
+    } else {
+      hn::LoadInterleaved4(FloatTag(), mixed, lines[0].v, lines[1].v, lines[2].v, lines[3].v);
+    }
+    HWY_UNROLL(4)
+    for (int row = 0; row < Rows; ++row) lines[row].store(out + row * pitch + column);
+  }
+}
+
 template <class T, class Lane>
 void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64_t pitch,
                      std::int64_t rows, std::int64_t columns) {
   const T* from = static_cast<const T*>(src);
   if constexpr (std::is_same_v<Lane, float>) {
+    if (rows >= Real::lanes && pitch == columns) {
+      if (columns == 2) return interleave<2>(from, stride, out, rows);
+      if (columns == 3) return interleave<3>(from, stride, out, rows);
+    }
+    if (columns >= Real::lanes && stride == rows) {
+      if (rows == 2) return deinterleave<2>(from, out, pitch, columns);
+      if (rows == 3) return deinterleave<3>(from, out, pitch, columns);
+      if (rows == 4) return deinterleave<4>(from, out, pitch, columns);
+    }
     if (rows >= Real::lanes && columns >= 4) {
       // The last square of each direction overlaps the one before.
       for (std::int64_t j = 0; j < columns; j += 4) {

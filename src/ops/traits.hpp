@@ -10,7 +10,9 @@
 //   line       a call as a problem line of the `treadle` command
 
 #include "ops/binary.hpp"
+#include "ops/concat.hpp"
 #include "ops/eltwise.hpp"
 #include "ops/group_norm.hpp"
 #include "ops/reorder.hpp"
+#include "ops/shuffle.hpp"
 #include "ops/sum.hpp"

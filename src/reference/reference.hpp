@@ -48,6 +48,9 @@ void compute(const Eltwise& op, const Job& job);
 void compute(const EltwiseBackward& op, const Job& job);
 void compute(const Binary& op, const Job& job);
 void compute(const Reorder& op, const Job& job);
+void compute(const Concat& op, const Job& job);
+void compute(const Shuffle& op, const Job& job);
+void compute(const ShuffleBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,

@@ -40,12 +40,20 @@ template <class To, class From, Rounding R, Overflow O>
 concept HasInstruction = requires(From x) { InstructionFor<To, From>::template run<R, O>(x); };
 
 #if defined(__CUDACC__) && defined(__CUDA_ARCH__)
+#define TREADLE_PTX_ARCH __CUDA_ARCH__
+#define TREADLE_PTX __device__
+#elif defined(__SYCL_DEVICE_ONLY__) && defined(__SYCL_CUDA_ARCH__)
+#define TREADLE_PTX_ARCH __SYCL_CUDA_ARCH__
+#define TREADLE_PTX
+#endif
+
+#ifdef TREADLE_PTX_ARCH
 
 // PTX, because nvcc turns its intrinsics into the flushing forms under --use_fast_math.
 
 /// Turns the result register of a `cvt` into the result.
 template <class To, Overflow O, class Register, class From>
-__device__ To finish_cvt(Register result, [[maybe_unused]] From x) {
+TREADLE_PTX To finish_cvt(Register result, [[maybe_unused]] From x) {
   if constexpr (Small<To>) {
     return clamp_infinity(from_bits<To>(result), O);
   } else if constexpr (Floating<To>) {
@@ -58,12 +66,13 @@ __device__ To finish_cvt(Register result, [[maybe_unused]] From x) {
 }
 
 // `types` is the instruction's text after the rounding mode, and asm takes only literals.
+// `Result` puts off the use of types that are not complete yet.
 #define TREADLE_CVT(To, From, Register, types, out, in)       \
   template <>                                                 \
   struct Instruction<To, From> {                              \
-    template <Rounding R, Overflow O>                         \
+    template <Rounding R, Overflow O, class Result = To>      \
       requires(R != Rounding::stochastic)                     \
-    static __device__ To run(From x) {                        \
+    static TREADLE_PTX Result run(From x) {                   \
       Register result;                                        \
       if constexpr (R == Rounding::nearest_even) {            \
         asm("cvt.rn" types " %0, %1;" : out(result) : in(x)); \
@@ -74,7 +83,7 @@ __device__ To finish_cvt(Register result, [[maybe_unused]] From x) {
       } else {                                                \
         asm("cvt.rm" types " %0, %1;" : out(result) : in(x)); \
       }                                                       \
-      return finish_cvt<To, O>(result, x);                    \
+      return finish_cvt<Result, O>(result, x);                \
     }                                                         \
   };
 
@@ -103,16 +112,16 @@ TREADLE_CVT(float, double, float, ".f32.f64", "=f", "d")
 TREADLE_CVT(SmallFloat<F16>, float, std::uint16_t, ".f16.f32", "=h", "f")
 TREADLE_CVT(SmallFloat<F16>, double, std::uint16_t, ".f16.f64", "=h", "d")
 
-#if __CUDA_ARCH__ >= 900
+#if TREADLE_PTX_ARCH >= 900
 TREADLE_CVT_FROM_INTEGERS(SmallFloat<BF16>, std::uint16_t, ".bf16", "=h")
 TREADLE_CVT(SmallFloat<BF16>, float, std::uint16_t, ".bf16.f32", "=h", "f")
 TREADLE_CVT(SmallFloat<BF16>, double, std::uint16_t, ".bf16.f64", "=h", "d")
-#elif __CUDA_ARCH__ >= 800
+#elif TREADLE_PTX_ARCH >= 800
 template <>
 struct Instruction<SmallFloat<BF16>, float> {
   template <Rounding R, Overflow O, class To = SmallFloat<BF16>>
     requires(R == Rounding::nearest_even || R == Rounding::toward_zero)
-  static __device__ To run(float x) {
+  static TREADLE_PTX To run(float x) {
     std::uint16_t result;
     if constexpr (R == Rounding::nearest_even) {
       asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
@@ -131,7 +140,7 @@ struct Instruction<SmallFloat<BF16>, float> {
 template <>
 struct Instruction<double, float> {
   template <Rounding, Overflow O>
-  static __device__ double run(float x) {
+  static TREADLE_PTX double run(float x) {
     double result;
     asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(x));
     return clamp_infinity(result, O);
@@ -140,14 +149,14 @@ struct Instruction<double, float> {
 
 template <class F>
 inline constexpr bool has_fp8_instruction =
-    __CUDA_ARCH__ >= 890 && (std::is_same_v<F, E4M3> || std::is_same_v<F, E5M2>);
+    TREADLE_PTX_ARCH >= 890 && (std::is_same_v<F, E4M3> || std::is_same_v<F, E5M2>);
 
 /// Widening goes through half, of which an e5m2 is the upper byte.
 template <class F>
   requires(std::is_same_v<F, F16> || std::is_same_v<F, E5M2> || has_fp8_instruction<F>)
 struct Instruction<float, SmallFloat<F>> {
   template <Rounding, Overflow O>
-  static __device__ float run(SmallFloat<F> x) {
+  static TREADLE_PTX float run(SmallFloat<F> x) {
     std::uint16_t bits = x.bits();
     if constexpr (std::is_same_v<F, E4M3>) {
       std::uint32_t pair;
@@ -167,7 +176,7 @@ template <class F>
 struct Instruction<SmallFloat<F>, float> {
   template <Rounding R, Overflow O>
     requires(R == Rounding::nearest_even)
-  static __device__ SmallFloat<F> run(float x) {
+  static TREADLE_PTX SmallFloat<F> run(float x) {
     std::uint16_t pair;
     if constexpr (std::is_same_v<F, E4M3>) {
       asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
@@ -177,7 +186,7 @@ struct Instruction<SmallFloat<F>, float> {
     // The instruction always saturates. Overflow is the next code, and starts at the tie between
     // the two, or just after it if the tie goes to the finite one.
     constexpr float first_overflow = std::is_same_v<F, E4M3> ? 0x1.d00002p8f : 0x1.ep15f;
-    const bool overflows = O == Overflow::standard && fabsf(x) >= first_overflow;
+    const bool overflows = O == Overflow::standard && __builtin_fabsf(x) >= first_overflow;
     return from_bits<SmallFloat<F>>(pair + (overflows ? 1 : 0));
   }
 
@@ -185,7 +194,7 @@ struct Instruction<SmallFloat<F>, float> {
   /// after scaling).
   template <Rounding R, Overflow O>
     requires(R != Rounding::nearest_even && R != Rounding::stochastic)
-  static __device__ SmallFloat<F> run(float x) {
+  static TREADLE_PTX SmallFloat<F> run(float x) {
     constexpr int dropped = F16::fraction_bits - F::fraction_bits;
     if constexpr (std::is_same_v<F, E4M3>) {
       // In the same direction, so that the smallest floats don't vanish.
@@ -206,6 +215,9 @@ struct Instruction<SmallFloat<F>, float> {
                                                               : code | (bits >> 8 & F::sign_mask));
   }
 };
+
+#undef TREADLE_PTX
+#undef TREADLE_PTX_ARCH
 
 #elif defined(__SYCL_DEVICE_ONLY__)
 

@@ -3,6 +3,7 @@
 // From a flat index to a tensor's elements, for any strides.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/program.hpp"
 #include "gpu/kernels/vector.hpp"
@@ -34,6 +35,53 @@ struct InlineAxes {
 
   FastAxis axes[MaxRank]{};
   int rank = 0;
+};
+
+/// A few axes of a tensor whose indices and offsets fit in 32 bits. An offset then costs three
+/// instructions an axis, few enough to find one for every element.
+struct SmallAxes {
+  static constexpr int max_rank = 4;
+
+  static bool holds(std::span<const Axis> axes) {
+    // With room for the indices of a last work-group.
+    constexpr std::int64_t limit = (std::int64_t{1} << 31) - (1 << 16);
+    std::int64_t count = 1;
+    std::int64_t reach = 0;
+    for (const Axis& axis : axes) {
+      if (axis.size > limit / count || std::abs(axis.stride) > limit) return false;
+      count *= axis.size;
+      reach += (axis.size - 1) * std::abs(axis.stride);
+    }
+    return axes.size() <= max_rank && reach <= limit;
+  }
+
+  SmallAxes() = default;
+  explicit SmallAxes(std::span<const Axis> axes)
+      : stride(static_cast<std::uint32_t>(axes[0].stride)), rank(static_cast<int>(axes.size())) {
+    std::int64_t weight = 1;
+    for (int i = 0; i + 1 < rank; ++i) {
+      weights[i] = weight *= axes[i].size;
+      jumps[i] = static_cast<std::uint32_t>(axes[i + 1].stride - axes[i].size * axes[i].stride);
+    }
+  }
+
+  /// The offsets of the flat indices `index(0)` to `index(N - 1)`.
+  template <int N, class Index>
+  TREADLE_DEVICE Lanes<int, N> offsets(const Index& index) const {
+    Lanes<std::uint32_t, N> sums;  // They may wrap on the way.
+    unrolled<N>([&](int i) { sums[i] = index(i) * stride; });
+    unrolled<max_rank - 1>([&](int axis) {
+      if (axis + 1 >= rank) return;
+      unrolled<N>([&](int i) { sums[i] += divide(index(i), weights[axis]) * jumps[axis]; });
+    });
+    return __builtin_bit_cast(Lanes<int, N>, sums);
+  }
+
+  std::uint32_t stride = 0;
+  int rank = 1;
+  /// After each `weights[i]` indices, the offset moves on by an extra `jumps[i]`.
+  Divisor<int> weights[max_rank - 1]{};
+  std::uint32_t jumps[max_rank - 1]{};
 };
 
 struct Location {

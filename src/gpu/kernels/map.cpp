@@ -121,6 +121,17 @@ bool is_dense_float(const Program& pass, int operands) {
 
 Answer with_other_passes(const MapProblem& problem, std::unique_ptr<Routine> first) {
   if (problem.passes.size() == 1) return {std::move(first)};
+  std::unique_ptr<Routine> edge;
+  if (problem.passes.size() == 2) edge = gather_routine(problem.passes[1]);
+  if (const auto& last = problem.last_blocks; last && problem.passes.size() == 3) {
+    edge = gather_routine(last->pass, last->size, last->filled);
+  }
+  if (edge) {
+    return routine_of([first = std::move(first), edge = std::move(edge)](const Call& call) {
+      first->run(call);
+      edge->run(call);
+    });
+  }
   return std::make_unique<MapRoutine<float>>(std::span(problem.passes).subspan(1),
                                              std::move(first));
 }

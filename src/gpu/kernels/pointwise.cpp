@@ -1,5 +1,5 @@
-// Eltwise, binary and sum on dense tensors of one floating-point type. With the types fixed, a
-// thread can have several loads in flight, which the general kernel cannot.
+// Eltwise, binary, PReLU and sum on dense tensors of one floating-point type. With the types fixed,
+// a thread can have several loads in flight, which the general kernel cannot.
 
 #include "gpu/kernels/chain.hpp"
 #include "gpu/kernels/passes.hpp"
@@ -20,7 +20,7 @@ struct DenseKernel {
   std::byte* dst;
 
   /// Loads both of the thread's vectors, then computes them in a loop, so that a function's code
-  /// is there once. `second(window)` reads the other operand.
+  /// is there once. `second(window)` reads the other operand's bits.
   template <class Second, class Compute>
   TREADLE_DEVICE void run(Item item, const Second& second, const Compute& compute) const {
     Window<lanes> window = range.window(item, 0);
@@ -28,12 +28,12 @@ struct DenseKernel {
     if (window.empty()) return;
     Vector x = load<size>(src + window.start * size, window);
     const Vector next_x = load<size>(src + next.start * size, next);
-    Vector y = second(window);
-    const Vector next_y = next.empty() ? Vector{} : second(next);
+    auto y = second(window);
+    const auto next_y = next.empty() ? decltype(y){} : second(next);
 #pragma unroll 1
     for (int i = 0; i < 2; ++i) {
       Lanes<float, lanes> value = widen<T>(x);
-      compute(value, widen<T>(y));
+      compute(value, y);
       store(dst + window.start * size, window, narrow<T>(value));
       window = next;
       x = next_x;
@@ -64,33 +64,72 @@ struct GradientKernel : DenseKernel<T> {
     this->run(
         item,
         [&](auto window) { return load<Base::size>(diff_dst + window.start * Base::size, window); },
-        [&](auto& x, const auto& dy) { apply_gradient<Base::quick>(formula, x, dy); });
+        [&](auto& x, const auto& dy) { apply_gradient<Base::quick>(formula, x, widen<T>(dy)); });
   }
 };
 
-inline constexpr int max_broadcast_rank = 4;
+/// An operand that may broadcast.
+struct Broadcast {
+  const std::byte* data;
+  DType type;
+  SmallAxes axes;
+  /// Each window lies in one run of the innermost axis, whose stride is 0 or 1.
+  bool in_runs;
 
-template <class T>
+  template <int Size, int N>
+  TREADLE_DEVICE Raw<Size, N> read(Window<N> window) const {
+    const auto* elements = reinterpret_cast<const Unsigned<Size>*>(data);
+    const auto index = [&](int i) { return static_cast<int>(window.start) + i; };
+    Raw<Size, N> raw{};
+    if (in_runs) {
+      const std::int64_t offset =
+          axes.rank == 1 ? window.start * axes.stride : axes.offsets<1>(index)[0];
+      if (axes.stride == 1) return load<Size>(data + offset * Size, window);
+      const Unsigned<Size> bits = elements[offset];
+      unrolled<N>([&](int i) { raw.set(i, bits); });
+    } else {
+      const Lanes<int, N> offsets = axes.offsets<N>(index);
+      unrolled<N>([&](int i) { raw.set(i, elements[window.has(i) ? offsets[i] : 0]); });
+    }
+    return raw;
+  }
+};
+
+/// A binary function or PReLU, whose other operand has elements of `OtherSize` bytes.
+template <class T, int OtherSize>
 struct BinaryKernel : DenseKernel<T> {
   using Base = DenseKernel<T>;
-  BinaryAlg alg;
+  Formula formula;
   bool swapped;  // The dense operand is the second.
   CommonActivation activation;
-  const std::byte* other;
-  InlineAxes<max_broadcast_rank> axes;
+  Broadcast other;
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     this->run(
-        item, [&](auto window) { return gather<Base::size>(other, axes.view(), window); },
-        [&](auto& x, auto y) {
+        item, [&](auto window) { return other.template read<OtherSize>(window); },
+        [&](auto& x, const auto& bits) {
+          auto y = widen_other(bits);
           if (swapped) {
             const auto dense = x;
             x = y;
             y = dense;
           }
-          apply_binary(alg, x, y);
+          if (formula.action == Action::prelu) {
+            unrolled<Base::lanes>([&](int i) { x[i] = prelu(x[i], y[i]); });
+          } else {
+            apply_binary(formula.binary, x, y);
+          }
           activation.template apply<Base::quick>(x);
         });
+  }
+
+  TREADLE_DEVICE Lanes<float, Base::lanes> widen_other(
+      const Raw<OtherSize, Base::lanes>& bits) const {
+    if constexpr (OtherSize == 4) {
+      return widen<float>(bits);
+    } else {
+      return widen(bits, other.type);
+    }
   }
 };
 
@@ -158,15 +197,26 @@ Answer plan_binary(const MapProblem& problem) {
   const bool swapped = !pass.is_dense(pass.steps[0].operand);
   const Access dense = pass.steps[swapped ? 1 : 0].operand;
   const Access other = pass.steps[swapped ? 0 : 1].operand;
-  if (!pass.is_dense(dense) || dense.type != pass.dst.type || other.type != pass.dst.type) {
+  if (!pass.is_dense(dense) || dense.type != pass.dst.type || other.type > DType::f16) {
     return not_dense;
   }
-  if (other.rank > max_broadcast_rank) return "an operand broadcasts in too many pieces";
-  const InlineAxes<max_broadcast_rank> axes(pass.axes_of(other));
-  const BinaryAlg alg = pass.steps[1].binary;
-  return dense_routine(problem, dense, [=]<class T>(DenseKernel<T> base, const Call& call) {
-    return BinaryKernel<T>{base, alg, swapped, activation, call.locate(other), axes};
-  });
+  const std::span<const Axis> axes = pass.axes_of(other);
+  const Axis inner = axes[0];
+  const bool has_runs = inner.stride == 0 || inner.stride == 1;
+  const bool one_run = has_runs && axes.size() == 1;
+  if (!one_run && !SmallAxes::holds(axes)) return "an operand has too many axes or elements";
+
+  const auto plan = [&]<int OtherSize>(Constant<OtherSize>) {
+    const auto finish = [=, formula = Formula(pass.steps[1]), small = SmallAxes(axes)]<class T>(
+                            DenseKernel<T> base, const Call& call) {
+      const bool in_runs =
+          one_run || (has_runs && base.range.lead == 0 && inner.size % DenseKernel<T>::lanes == 0);
+      return BinaryKernel<T, OtherSize>{
+          base, formula, swapped, activation, {call.locate(other), other.type, small, in_runs}};
+    };
+    return dense_routine(problem, dense, finish);
+  };
+  return other.type == DType::f32 ? plan(Constant<4>{}) : plan(Constant<2>{});
 }
 
 }  // namespace
@@ -178,7 +228,7 @@ Answer plan_pointwise(const Planner&, const MapProblem& problem) {
   if (pass.steps.size() < 2 || pass.steps[0].alpha != 1) return other_chain;
   if (!is_dense_float(pass, 0)) return not_dense;
   const Step step = pass.steps[1];
-  if (step.action == Action::binary) return plan_binary(problem);
+  if (step.action == Action::binary || step.action == Action::prelu) return plan_binary(problem);
 
   const bool gradient = step.action == Action::gradient || step.action == Action::gradient_from_dst;
   if (pass.steps.size() > 2 || (!gradient && step.action != Action::eltwise)) return other_chain;

@@ -48,9 +48,12 @@ class Accelerator final : public GpuDevice {
     }
     add_lists(lists);
     namespace info = sycl::info::device;
+    // What an NVIDIA GPU offers beyond 48 KiB comes out of its cache, and planning counts on that.
+    const std::size_t local_bytes = std::min<std::size_t>(device.get_info<info::local_mem_size>(),
+                                                          is_nvidia(device) ? 48 << 10 : SIZE_MAX);
     facts = {.multiprocessors = static_cast<int>(device.get_info<info::max_compute_units>()),
              .max_threads = static_cast<int>(device.get_info<info::max_work_group_size>()),
-             .local_bytes = device.get_info<info::local_mem_size>(),
+             .local_bytes = local_bytes,
              .has_f64 = device.has(sycl::aspect::fp64)};
   }
 

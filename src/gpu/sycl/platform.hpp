@@ -1,12 +1,17 @@
 #pragma once
 
-// The portable kernels' layer, on SYCL 2020.
+// The portable kernels' layer, on SYCL 2020. Code for NVIDIA's GPUs uses their own instructions.
 
 #include <sycl/sycl.hpp>
 #include <type_traits>
 
 #include "gpu/kernels/gpu.hpp"
 #include "gpu/sycl/queue.hpp"
+
+#if defined(__SYCL_DEVICE_ONLY__) && __SYCL_CUDA_ARCH__ >= 800
+#include "gpu/sycl/nvptx.hpp"
+#define TREADLE_NVPTX
+#endif
 
 #define TREADLE_DEVICE __attribute__((always_inline)) inline
 
@@ -20,16 +25,32 @@ struct Item {
   int thread() const { return static_cast<int>(item.get_local_id(0)); }
   int threads() const { return static_cast<int>(item.get_local_range(0)); }
   void barrier() const { sycl::group_barrier(item.get_group()); }
-  /// A barrier that tells whether any thread's `condition` holds.
-  bool any(bool condition) const {
-    barrier();
-    return sycl::any_of_group(item.get_group(), condition);
-  }
 
   // Launches never overlap.
   void wait_for_previous_launch() const {}
   void allow_next_launch() const {}
 
+#ifdef TREADLE_NVPTX
+  bool any(bool condition) const {
+    int result = 0;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %1, 0; bar.red.or.pred p, 0, p; selp.s32 %0, 1, 0, p; }"
+        : "=r"(result)
+        : "r"(static_cast<int>(condition))
+        : "memory");
+    return result != 0;
+  }
+  int lanes() const { return 32; }
+  int thread_by_sub_group() const { return thread(); }
+  float shuffle_xor(float value, int mask) const {
+    return __nvvm_shfl_sync_bfly_f32(0xffffffff, value, mask, 31);
+  }
+#else
+  /// A barrier that tells whether any thread's `condition` holds.
+  bool any(bool condition) const {
+    barrier();
+    return sycl::any_of_group(item.get_group(), condition);
+  }
   int lanes() const { return static_cast<int>(item.get_sub_group().get_max_local_range()[0]); }
   /// A numbering of the work-group in which each sub-group is a run of `lanes()` threads.
   int thread_by_sub_group() const {
@@ -39,6 +60,7 @@ struct Item {
   float shuffle_xor(float value, int mask) const {
     return sycl::permute_group_by_xor(item.get_sub_group(), value, mask);
   }
+#endif
 
   // SYCL has no clusters, so a work-group is its own.
   void cluster_barrier() const { barrier(); }
@@ -48,6 +70,7 @@ struct Item {
   }
 };
 
+#ifndef TREADLE_NVPTX
 inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) { return sycl::mul_hi(a, b); }
 inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) { return sycl::mul_hi(a, b); }
 
@@ -61,29 +84,55 @@ void store_streaming(Vector* to, const Vector& value) {
   *to = value;
 }
 
-inline float fma(float a, float b, float c) { return sycl::fma(a, b, c); }
-inline float abs(float x) { return sycl::fabs(x); }
-inline float copysign(float x, float sign) { return sycl::copysign(x, sign); }
-inline float nearest(float x) { return sycl::rint(x); }
-inline double nearest(double x) { return sycl::rint(x); }
 inline float sqrt(float x) { return sycl::sqrt(x); }
 inline float at_most(float x, float limit) { return limit < x ? limit : x; }
 inline float at_least(float x, float limit) { return limit > x ? limit : x; }
 // The functions in sycl::native promise no accuracy at all.
 inline float quick_exp2(float x) { return sycl::exp2(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
+#endif
+
+inline float fma(float a, float b, float c) { return sycl::fma(a, b, c); }
+inline float abs(float x) { return sycl::fabs(x); }
+inline float copysign(float x, float sign) { return sycl::copysign(x, sign); }
+inline float nearest(float x) { return sycl::rint(x); }
+inline double nearest(double x) { return sycl::rint(x); }
+
+#ifdef TREADLE_SYCL_FOR_NVIDIA
+/// It takes local memory from DPC++'s extension: beside an accessor, each thread would copy the
+/// kernel's arguments to its stack wherever they are indexed at run time.
+template <class Kernel>
+struct EntryPoint {
+  Kernel kernel;
+
+#ifdef TREADLE_NVPTX
+  [[intel::max_work_group_size(1, 1, Kernel::max_threads),
+    intel::min_work_groups_per_cu(Kernel::min_resident)]]
+#endif
+  TREADLE_DEVICE void operator()(sycl::nd_item<1> item) const {
+    void* local = sycl::ext::oneapi::experimental::get_work_group_scratch_memory();
+    kernel(Item{item}, static_cast<std::byte*>(local));
+  }
+};
+#endif
 
 template <class Kernel>
 void launch(Queue& queue, const Kernel& kernel, const Grid& grid) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= max_argument_bytes);
+  const auto threads = static_cast<std::size_t>(grid.threads);
+  const sycl::nd_range<1> range(grid.groups * threads, threads);
+  const std::size_t words = grid.local_bytes / sizeof(sycl::uint4) + 1;
   static_cast<SyclQueue&>(queue).submit([&](sycl::handler& handler) {
-    const sycl::local_accessor<sycl::uint4> local(grid.local_bytes / sizeof(sycl::uint4) + 1,
-                                                  handler);
-    const auto threads = static_cast<std::size_t>(grid.threads);
-    handler.parallel_for<Kernel>(sycl::nd_range<1>(grid.groups * threads, threads),
-                                 [=](sycl::nd_item<1> item) {
-                                   kernel(Item{item}, reinterpret_cast<std::byte*>(&local[0]));
-                                 });
+#ifdef TREADLE_SYCL_FOR_NVIDIA
+    namespace ext = sycl::ext::oneapi::experimental;
+    const ext::properties local{ext::work_group_scratch_size(words * sizeof(sycl::uint4))};
+    ext::nd_launch<Kernel>(handler, ext::launch_config(range, local), EntryPoint<Kernel>{kernel});
+#else
+    const sycl::local_accessor<sycl::uint4> local(words, handler);
+    handler.parallel_for<Kernel>(range, [=](sycl::nd_item<1> item) {
+      kernel(Item{item}, reinterpret_cast<std::byte*>(&local[0]));
+    });
+#endif
   });
 }
 

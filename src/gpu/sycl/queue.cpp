@@ -1,5 +1,6 @@
 #include "gpu/sycl/queue.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -13,7 +14,20 @@ bool is_complete(const sycl::event& event) {
          sycl::info::event_command_status::complete;
 }
 
+/// An NVIDIA GPU's time in nanoseconds, in its kernels.
+std::uint64_t read_clock() {
+  std::uint64_t now = 0;
+#if defined(__SYCL_DEVICE_ONLY__) && defined(__NVPTX__)
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+#endif
+  return now;
+}
+
 }  // namespace
+
+bool is_nvidia(const sycl::device& device) {
+  return device.get_backend() == sycl::backend::ext_oneapi_cuda;
+}
 
 void reporting_errors(const std::function<void()>& work) {
   try {
@@ -71,6 +85,50 @@ void SyclQueue::wait() {
   reporting_errors([&] { queue_.wait_and_throw(); });
 }
 
+sycl::event SyclQueue::flush(sycl::uint4* memory, std::size_t words) {
+  queue_.memset(memory, 0, words * sizeof *memory);
+  return queue_.parallel_for(words, [=](std::size_t i) {
+    if (const sycl::uint4 word = memory[i]; word.x() + word.w() != 0) memory[i] = sycl::uint4(0);
+  });
+}
+
+double SyclQueue::time_by_events(const std::function<void()>& call, sycl::uint4* memory,
+                                 std::size_t words) {
+  queue_ =
+      sycl::queue(queue_.get_context(), queue_.get_device(),
+                  {sycl::property::queue::in_order(), sycl::property::queue::enable_profiling()});
+  // The flush also takes long enough for the host to run ahead.
+  const sycl::event start = flush(memory, words);
+  last_in_order_ = start;
+  call();
+  const auto end_of = [](const sycl::event& event) {
+    return event.get_profiling_info<sycl::info::event_profiling::command_end>();
+  };
+  return 1e-3 * static_cast<double>(end_of(last_in_order_) - end_of(start));
+}
+
+// DPC++'s CUDA adapter keeps an event's time as a float of milliseconds since it started, which
+// after a minute counts in steps of 4 microseconds.
+double SyclQueue::time_by_clock(const std::function<void()>& call, sycl::uint4* memory,
+                                std::size_t words) {
+  constexpr std::uint64_t head_start = 300'000;  // For the host, in nanoseconds.
+  queue_ =
+      sycl::queue(queue_.get_context(), queue_.get_device(), sycl::property::queue::in_order());
+  flush(memory, words);
+  auto* clock = reinterpret_cast<std::uint64_t*>(memory);
+  last_in_order_ = queue_.single_task([=] {
+    for (const std::uint64_t start = read_clock();
+         start > 0 && read_clock() - start < head_start;) {
+    }
+    clock[0] = read_clock();
+  });
+  call();
+  queue_.single_task([=] { clock[1] = read_clock(); });
+  std::uint64_t times[2] = {};
+  queue_.memcpy(times, clock, sizeof times).wait();
+  return 1e-3 * static_cast<double>(times[1] - times[0]);
+}
+
 double SyclQueue::time(const std::function<void()>& call) {
   wait();
   double microseconds = 0;
@@ -82,26 +140,14 @@ double SyclQueue::time(const std::function<void()>& call) {
   };
   reporting_errors([&] {
     const sycl::device device = usual.get_device();
-    // Reading this much empties the cache, and takes long enough for the host to run ahead.
-    const std::size_t words =
-        device.is_gpu() ? device.get_info<sycl::info::device::global_mem_cache_size>() : 1;
+    // Four times the cache.
+    const std::size_t words = std::max<std::size_t>(
+        device.is_gpu() ? device.get_info<sycl::info::device::global_mem_cache_size>() / 4 : 0, 1);
     const std::unique_ptr<sycl::uint4, decltype(restore)> memory(
         sycl::malloc_device<sycl::uint4>(words, usual), restore);
     if (!memory) fail(ErrorCode::out_of_memory, "sycl: no room to flush the cache");
-    queue_ =
-        sycl::queue(usual.get_context(), device,
-                    {sycl::property::queue::in_order(), sycl::property::queue::enable_profiling()});
-    sycl::uint4* flush = memory.get();
-    queue_.memset(flush, 0, words * sizeof *flush);
-    const sycl::event start = queue_.parallel_for(words, [=](std::size_t i) {
-      if (const sycl::uint4 word = flush[i]; word.x() + word.w() != 0) flush[i] = sycl::uint4(0);
-    });
-    last_in_order_ = start;
-    call();
-    const auto end_of = [](const sycl::event& event) {
-      return event.get_profiling_info<sycl::info::event_profiling::command_end>();
-    };
-    microseconds = 1e-3 * static_cast<double>(end_of(last_in_order_) - end_of(start));
+    microseconds = is_nvidia(device) ? time_by_clock(call, memory.get(), words)
+                                     : time_by_events(call, memory.get(), words);
   });
   return microseconds;
 }

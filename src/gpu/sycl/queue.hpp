@@ -26,6 +26,11 @@ class SyclQueue final : public Queue {
   void submit(const std::function<void(sycl::handler&)>& command);
 
  private:
+  /// Starts to read `words` vectors at `memory`, which empties the cache.
+  sycl::event flush(sycl::uint4* memory, std::size_t words);
+  double time_by_events(const std::function<void()>& call, sycl::uint4* memory, std::size_t words);
+  double time_by_clock(const std::function<void()>& call, sycl::uint4* memory, std::size_t words);
+
   sycl::queue queue_;
   std::mutex mutex_;                    // Held while a call is started.
   std::vector<sycl::event> after_;      // What the next command waits for.
@@ -33,6 +38,8 @@ class SyclQueue final : public Queue {
   std::vector<sycl::event> unordered_;  // The ends of those since then that did.
   sycl::event last_on_scratch_;
 };
+
+bool is_nvidia(const sycl::device& device);
 
 /// Runs `work`, and turns SYCL's exceptions into ours.
 void reporting_errors(const std::function<void()>& work);

@@ -1,0 +1,52 @@
+#pragma once
+
+// The layer's functions that are single instructions on NVIDIA's GPUs. platform.hpp includes this
+// in place of its portable forms, when DPC++ compiles for them.
+
+#include <cstdint>
+
+namespace treadle::detail::gpu {
+
+inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) {
+  return __nvvm_mulhi_ui(a, b);
+}
+inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
+  return __nvvm_mulhi_ull(a, b);
+}
+
+struct Words {
+  std::uint32_t x, y, z, w;
+};
+
+// Accesses of 16 bytes that the cache should forget first.
+template <class Vector>
+Vector load_streaming(const Vector* from) {
+  Words v;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from));
+  return __builtin_bit_cast(Vector, v);
+}
+template <class Vector>
+void store_streaming(Vector* to, const Vector& value) {
+  const auto v = __builtin_bit_cast(Words, value);
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+inline float sqrt(float x) { return __nvvm_sqrt_rn_f(x); }
+inline float quick_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+inline float quick_reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
+
+inline float at_most(float x, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
+
+inline float at_least(float x, float limit) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
+
+}  // namespace treadle::detail::gpu
