@@ -7,11 +7,21 @@ function(treadle_add_sycl name output)
   separate_arguments(flags NATIVE_COMMAND "${TREADLE_SYCL_FLAGS}")
   # DPC++ defaults to fast math, and to one device program that is compiled whole at first use.
   list(APPEND flags -fsycl -fsycl-targets=${TREADLE_SYCL_TARGETS} -O2 -fp-model=precise
-       -ffp-contract=off -Wno-overriding-option -fsycl-device-code-split=per_kernel -no-intel-lib)
+       -ffp-contract=off -Wno-overriding-option -no-intel-lib)
+  if(TREADLE_SYCL_TARGETS MATCHES "spir")
+    list(APPEND flags -fsycl-device-code-split=per_kernel)
+  else()
+    list(APPEND flags -fsycl-device-code-split=per_source) # Compiled ahead of time, and faster so.
+  endif()
   set(defines)
   if(TREADLE_SYCL_TARGETS MATCHES "nvidia")
-    # No launch has a global offset, for which each kernel would be built a second time.
-    list(APPEND flags -mllvm -enable-global-offset=false -Wno-unknown-cuda-version)
+    list(APPEND flags -Wno-unknown-cuda-version
+         # Otherwise each thread copies the kernel's arguments to its stack.
+         -fno-sycl-decompose-functor
+         # Otherwise a vector load is split up to share code with the masked loads beside it.
+         -mllvm -sink-common-insts=false
+         # No launch has a global offset, for which each kernel would be built a second time.
+         -mllvm -enable-global-offset=false)
     set(defines -DTREADLE_SYCL_FOR_NVIDIA)
   endif()
 

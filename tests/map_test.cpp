@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "engines.hpp"
 #include "math/random.hpp"
@@ -219,6 +220,23 @@ TEST_P(Map, WritesASliceBesideItsInput) {
   plan(engine(), Eltwise{.src = slice, .dst = slice, .function = relu()})(
       stream(), {.src = data.data(), .dst = data.data<float>() + 2});
   EXPECT_EQ(download<float>(data), (std::vector<float>{-1, 2, 0, 2, 3, -4, 3, 0}));
+}
+
+// Large enough for the CPU to store past its cache.
+TEST(LargeMap, AddsABroadcastOperand) {
+  constexpr std::int64_t rows = 1200;
+  constexpr std::int64_t columns = 4001;
+  const Stream stream(Engine::cpu());
+  std::vector<float> src(rows * columns);
+  std::vector<float> bias(rows);
+  std::vector<float> dst(src.size());
+  std::iota(src.begin(), src.end(), 0.0F);
+  std::iota(bias.begin(), bias.end(), 1.0F);
+  const Binary op{.src0 = {{rows, columns}, DType::f32}, .src1 = {{rows, 1}, DType::f32}};
+  plan(stream.engine(), op)(stream, {.src0 = src.data(), .src1 = bias.data(), .dst = dst.data()});
+  std::int64_t wrong = 0;
+  for (std::int64_t i = 0; i < rows * columns; ++i) wrong += dst[i] != src[i] + bias[i / columns];
+  EXPECT_EQ(wrong, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Map, all_engines(), engine_label);

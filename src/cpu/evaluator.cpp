@@ -124,12 +124,16 @@ Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, std::size_t
     }
     steps_.push_back(kernels);
   }
+  if (streaming_ && !steps_.empty() && program_.dst.type == dtype_of<Real> &&
+      program_.conversion.is_default()) {
+    last_streaming_ = kernels_.apply_streaming(program_.steps.back());
+  }
 }
 
 template <class Real>
 std::int64_t Evaluator<Real>::first_block(const Call& call, std::int64_t begin,
                                           std::int64_t end) const {
-  if (end - begin > block_size) {
+  if (end - begin > (streaming_ ? 2 * granule : block_size)) {
     const auto address = reinterpret_cast<std::uintptr_t>(contiguous(call, program_.dst, begin, 1));
     const auto head = static_cast<std::int64_t>((0 - address) % cache_line);
     if (head > 0) return head / size_of(program_.dst.type);
@@ -261,6 +265,14 @@ const void* Evaluator<Real>::ahead_of(const Call& call, int step, std::int64_t i
 template <class Real>
 void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t count, const Real* x,
                           int staged_step, const Real* staged) const {
+  if (program_.conversion.keep_bits && steps_[0].table && staged_step < 0) {
+    const Access& src = program_.steps[0].operand;
+    if (std::byte* to = contiguous(call, program_.dst, index, count)) {
+      return gather(call.locate(src), program_.axes_of(src), *steps_[0].table, index, to, count,
+                    size_of(src.type));
+    }
+  }
+
   // A register points to its buffer, or straight into a tensor.
   BlockBuffer<Real> buffers[3];
   Real* x_buffer = buffers[0].values;
@@ -275,6 +287,13 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
     const auto operand = [&](Real* buffer) {
       return i == staged_step ? staged : fetch(call, i, index, count, buffer);
     };
+    if (i + 1 == step_count && last_streaming_ != nullptr && count % granule == 0) {
+      std::byte* to = contiguous(call, program_.dst, index, count);
+      if (to != nullptr && is_line_aligned(to)) {
+        return last_streaming_(x, step.has_operand() ? operand(buffers[2].values) : x,
+                               reinterpret_cast<Real*>(to), count, step.alpha, step.beta);
+      }
+    }
     if (step.action == Action::push) {
       saved = x;
       std::swap(x_buffer, saved_buffer);

@@ -95,6 +95,8 @@ class Evaluator {
   std::vector<StepKernels> steps_;
   typename BlockKernels<Real>::Store store_;
   bool streaming_;
+  /// The last step and the store in one loop, so that reads and writes overlap. May be null.
+  typename BlockKernels<Real>::Apply last_streaming_ = nullptr;
 };
 
 /// What the tensors of a call hold.

@@ -47,6 +47,9 @@ struct BlockKernels {
   Accumulate (*accumulate)(DType type);
   Transpose (*transpose)(DType type);
   void (*fill)(Real value, Real* out, std::int64_t count);
+  /// Like `apply`, past the cache to an `out` that is aligned to a cache line. Null for a formula
+  /// that takes long enough to hide a separate store.
+  Apply (*apply_streaming)(const Formula& formula);
 };
 
 struct MapKernels {

@@ -13,6 +13,30 @@ constexpr std::int64_t task_work = 1 << 15;
 /// The most elements of small planes that are transposed at a time.
 constexpr std::int64_t planes_size = 2048;
 
+/// A step whose operand has the same `period` values over and over, for `stretch` flat indices.
+struct Repetition {
+  static constexpr std::int64_t max_period = 1024;
+
+  int step = -1;
+  std::int64_t period = 1;
+  std::int64_t stretch = 1;
+};
+
+Repetition find_repetition(const Program& program) {
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    if (!program.steps[i].has_operand()) continue;
+    const auto axes = program.axes_of(program.steps[i].operand);
+    Repetition found;
+    if (axes[0].stride == 0) {
+      found = {i, 1, axes[0].size};
+    } else if (axes.size() > 1 && axes[1].stride == 0 && axes[0].size <= Repetition::max_period) {
+      found = {i, axes[0].size, axes[0].size * axes[1].size};
+    }
+    if (found.stretch >= 2 * (found.period - 1 + block_size)) return found;
+  }
+  return {};
+}
+
 template <class Real>
 class MapRoutine final : public Routine {
  public:
@@ -28,16 +52,16 @@ class MapRoutine final : public Routine {
     }
     passes_.reserve(passes.size());
     for (const Program& pass : passes) {
-      passes_.push_back({{device, pass, bytes}, find_transposition(pass)});
+      passes_.push_back({{device, pass, bytes}, find_transposition(pass), find_repetition(pass)});
     }
   }
 
   void run(const Call& call) const override {
-    for (const auto& [evaluator, turn] : passes_) {
+    for (const auto& [evaluator, turn, repetition] : passes_) {
       const std::int64_t plane = turn.rows * turn.columns;
       // Short rows of the destination are worth a tile only if they join up.
       if (turn.step < 0 || (turn.columns < 16 && turn.middle > 1) || plane < 32) {
-        run_flat(call, evaluator);
+        run_flat(call, evaluator, repetition);
       } else if (turn.middle == 1 && plane <= planes_size && plane < evaluator.program().count) {
         run_planes(call, evaluator, turn);
       } else {
@@ -51,6 +75,7 @@ class MapRoutine final : public Routine {
   struct Pass {
     Evaluator<Real> evaluator;
     Transposition transposition;
+    Repetition repetition;
   };
 
   /// `LastBlocks`, with the pass over only their elements.
@@ -61,16 +86,44 @@ class MapRoutine final : public Routine {
     int filled;
   };
 
-  void run_flat(const Call& call, const Evaluator<Real>& evaluator) const {
+  void run_flat(const Call& call, const Evaluator<Real>& evaluator,
+                const Repetition& repetition) const {
     const Program& program = evaluator.program();
     const std::int64_t blocks = task_work / block_size / std::ssize(program.steps);
     const std::int64_t length = std::max<std::int64_t>(blocks, 16) * block_size;
     threads_.run(divide_up(program.count, length), [&](std::int64_t task) {
       const std::int64_t end = std::min((task + 1) * length, program.count);
-      evaluator.for_each_block(call, task * length, end,
-                               [&](auto index, auto count) { evaluator.run(call, index, count); });
+      if (repetition.step >= 0) {
+        run_repeating(call, evaluator, repetition, task * length, end);
+      } else {
+        evaluator.for_each_block(call, task * length, end, [&](auto index, auto count) {
+          evaluator.run(call, index, count);
+        });
+      }
       evaluator.finish();
     });
+  }
+
+  /// Reads a broadcast operand once a stretch, and not once a block.
+  static void run_repeating(const Call& call, const Evaluator<Real>& evaluator,
+                            const Repetition& repetition, std::int64_t begin, std::int64_t end) {
+    alignas(cache_line) Real values[Repetition::max_period + block_size + granule];
+    while (begin < end) {
+      const std::int64_t stop =
+          std::min(end, divide_up(begin + 1, repetition.stretch) * repetition.stretch);
+      const std::int64_t needed = std::min(repetition.period - 1 + block_size, stop - begin);
+      for (std::int64_t done = 0; done < needed; done += block_size) {
+        const std::int64_t count = std::min(block_size, needed - done);
+        const Real* read =
+            evaluator.fetch(call, repetition.step, begin + done, count, values + done);
+        if (read != values + done) std::copy_n(read, count, values + done);
+      }
+      evaluator.for_each_block(call, begin, stop, [&](auto index, auto count) {
+        evaluator.run(call, index, count, nullptr, repetition.step,
+                      values + (index - begin) % repetition.period);
+      });
+      begin = stop;
+    }
   }
 
   void run_tiles(const Call& call, const Evaluator<Real>& evaluator,
@@ -133,6 +186,9 @@ class MapRoutine final : public Routine {
     const std::int64_t plane = turn.rows * turn.columns;
     const std::int64_t tile_size = planes_size / plane * plane;
     const std::int64_t length = task_work / tile_size * tile_size;
+    const bool copies = program.steps.size() == 1 && program.steps[0].alpha == 1;
+    Real* const target =
+        copies && program.is_dense(program.dst) ? evaluator.direct_target(call, 0, 0) : nullptr;
 
     threads_.run(divide_up(program.count, length), [&](std::int64_t task) {
       alignas(cache_line) Real tile[planes_size + granule];
@@ -140,10 +196,12 @@ class MapRoutine final : public Routine {
       const std::int64_t end = std::min((task + 1) * length, program.count);
       for (std::int64_t start = task * length; start < end; start += tile_size) {
         const std::int64_t stop = std::min(start + tile_size, end);
+        Real* const out = target != nullptr ? target + start : tile;
         for (std::int64_t done = 0; start + done < stop; done += plane, planes.advance(1)) {
-          transpose(src + planes.offset() * size, turn.column_stride, tile + done, turn.columns,
+          transpose(src + planes.offset() * size, turn.column_stride, out + done, turn.columns,
                     turn.rows, turn.columns);
         }
+        if (target != nullptr) continue;
         evaluator.for_each_block(call, start, stop, [&](auto index, auto count) {
           evaluator.run(call, index, count, nullptr, turn.step, tile + index - start);
         });

@@ -33,12 +33,13 @@ TREADLE_MATH Vector<Lane> evaluate(const Lane* x, const Lane* y, const Lane* out
   }
 }
 
-template <class Lane, Action Act, auto Alg = 0, bool Quick = false>
+template <class Lane, Action Act, auto Alg = 0, bool Quick = false, bool Streaming = false>
 void apply_block(const Lane* x, const Lane* y, Lane* out, std::int64_t count, Lane alpha,
                  Lane beta) {
   constexpr int lanes = Vector<Lane>::lanes;
   for (std::int64_t i = 0; i < count; i += 4 * lanes) {
-    // Either may point into a tensor.
+    // Each may point into a tensor.
+    if (!Streaming && out != x) prefetch_ahead(out + i, 4 * lanes);
     prefetch_ahead(x + i, 4 * lanes);
     if constexpr (Act != Action::eltwise) prefetch_ahead(y + i, 4 * lanes);
     // A function is a long chain of dependent instructions, so four run side by side.
@@ -49,7 +50,7 @@ void apply_block(const Lane* x, const Lane* y, Lane* out, std::int64_t count, La
       results[j] = evaluate<Act, Alg, Quick>(x + at, y + at, out + at, alpha, beta);
     }
     HWY_UNROLL(4)
-    for (int j = 0; j < 4; ++j) results[j].store(out + i + j * lanes);
+    for (int j = 0; j < 4; ++j) put(results[j].v, out + i + j * lanes, Streaming);
   }
 }
 
@@ -92,6 +93,22 @@ typename BlockKernels<Lane>::Apply apply_kernel(const Formula& formula) {
   }
 }
 
+template <class Lane>
+typename BlockKernels<Lane>::Apply streaming_kernel(const Formula& formula) {
+  if constexpr (std::is_same_v<Lane, float>) {
+    if (formula.action == Action::prelu) return &apply_block<float, Action::prelu, 0, false, true>;
+    if (formula.action == Action::binary) {
+      return with_alg(formula.binary, [](auto alg) {
+        return &apply_block<float, Action::binary, decltype(alg)::value, false, true>;
+      });
+    }
+    if (formula.action == Action::eltwise && formula.eltwise == EltwiseAlg::relu) {
+      return &apply_block<float, Action::eltwise, EltwiseAlg::relu, false, true>;
+    }
+  }
+  return nullptr;
+}
+
 BlockKernels<float>::Store float_store_kernel(DType type, Conversion conversion) {
   if (conversion.keep_bits && type == DType::bf16) {
     return &store_block<bfloat16, Rounding::nearest_even, true>;
@@ -130,7 +147,8 @@ BlockKernels<Lane> block_kernels(decltype(BlockKernels<Lane>::store) store) {
                 return with_type<wide>(type,
                                        []<class T>(Type<T>) { return &transpose_block<T, Lane>; });
               },
-          .fill = &fill_block<Lane>};
+          .fill = &fill_block<Lane>,
+          .apply_streaming = &streaming_kernel<Lane>};
 }
 
 }  // namespace

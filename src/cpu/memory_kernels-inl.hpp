@@ -83,6 +83,7 @@ HWY_NOINLINE void store_groups(const float* x, const std::uint32_t* random, T* t
   constexpr int lanes = Real::lanes;
   for (std::int64_t i = 0; i < count; i += 4 * lanes) {
     prefetch_ahead(x + i, 4 * lanes);
+    if (!streaming) prefetch_ahead(to + i, 4 * lanes);
     Real values[4];
     Ints bits[4];
     HWY_UNROLL(4)
@@ -180,6 +181,7 @@ template <int Columns, class T>
 void interleave(const T* from, std::int64_t stride, float* out, std::int64_t rows) {
   for (std::int64_t i = 0; i < rows; i += Real::lanes) {
     const std::int64_t row = std::min(i, rows - Real::lanes);
+    prefetch_ahead(out + row * Columns, Columns * Real::lanes);
     const auto line = [&](int column) TREADLE_LAMBDA {
       prefetch_ahead(from + column * stride + row, 1);
       return load_as<float>(from + column * stride + row).v;
@@ -198,6 +200,7 @@ void deinterleave(const T* from, float* out, std::int64_t pitch, std::int64_t co
   for (std::int64_t j = 0; j < columns; j += Real::lanes) {
     const std::int64_t column = std::min(j, columns - Real::lanes);
     prefetch_ahead(from + column * Rows, Rows * Real::lanes);
+    prefetch_ahead(out + column * Rows, Rows * Real::lanes);
     float widened[Rows * Real::lanes];
     const float* mixed = widened;
     if constexpr (std::is_same_v<T, float>) {

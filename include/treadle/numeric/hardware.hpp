@@ -39,6 +39,14 @@ using InstructionFor =
 template <class To, class From, Rounding R, Overflow O>
 concept HasInstruction = requires(From x) { InstructionFor<To, From>::template run<R, O>(x); };
 
+/// A specialisation has `run(From low, From high)`, which rounds both to nearest even and returns
+/// their bits in one word.
+template <class To, class From>
+struct PairInstruction {};
+
+template <class To, class From>
+concept HasPairInstruction = requires(From x) { PairInstruction<To, From>::run(x, x); };
+
 #if defined(__CUDACC__) && defined(__CUDA_ARCH__)
 #define TREADLE_PTX_ARCH __CUDA_ARCH__
 #define TREADLE_PTX __device__
@@ -136,6 +144,22 @@ struct Instruction<SmallFloat<BF16>, float> {
 #undef TREADLE_CVT_FROM_INTEGERS
 #undef TREADLE_CVT_TO_INTEGERS
 #undef TREADLE_CVT
+
+#if TREADLE_PTX_ARCH >= 800
+template <class F>
+  requires(std::is_same_v<F, F16> || std::is_same_v<F, BF16>)
+struct PairInstruction<SmallFloat<F>, float> {
+  static TREADLE_PTX std::uint32_t run(float low, float high) {
+    std::uint32_t pair;
+    if constexpr (std::is_same_v<F, F16>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+  }
+};
+#endif
 
 template <>
 struct Instruction<double, float> {

@@ -83,7 +83,14 @@ struct ConcatRowsKernel {
       if (i * step < left) units[i] = from[i * from_step];
     });
     unrolled<per_thread>([&](int i) {
-      if (i * step < left) to[i * to_step] = units[i];
+      if (i * step >= left) return;
+      if constexpr (Size == 16) {
+        // Clang keeps a struct that is only ever copied whole on the stack.
+        const auto& words = units[i].words;
+        to[i * to_step] = {{words[0], words[1], words[2], words[3]}};
+      } else {
+        to[i * to_step] = units[i];
+      }
     });
   }
 };

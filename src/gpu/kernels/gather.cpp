@@ -192,7 +192,8 @@ std::unique_ptr<Routine> gather_routine(const Program& pass, int block_size, int
 Answer plan_gather(const Planner&, const MapProblem& problem) {
   if (const char* obstacle = special_kernel_obstacle(problem)) return obstacle;
   if (const auto& last = problem.last_blocks; last && problem.passes.size() == 2) {
-    if (auto whole = gather_routine(last->pass, last->size, last->filled)) return {std::move(whole)};
+    if (auto whole = gather_routine(last->pass, last->size, last->filled))
+      return {std::move(whole)};
   }
   std::unique_ptr<Routine> first = gather_routine(problem.passes[0]);
   if (!first) return "it is not a plain reorder of up to 4 axes and 2^31 elements";

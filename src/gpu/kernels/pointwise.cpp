@@ -73,15 +73,14 @@ struct Broadcast {
   const std::byte* data;
   DType type;
   SmallAxes axes;
-  /// Each window lies in one run of the innermost axis, whose stride is 0 or 1.
-  bool in_runs;
 
-  template <int Size, int N>
+  /// With `InRuns`, each window lies in one run of the innermost axis, whose stride is 0 or 1.
+  template <int Size, bool InRuns, int N>
   TREADLE_DEVICE Raw<Size, N> read(Window<N> window) const {
     const auto* elements = reinterpret_cast<const Unsigned<Size>*>(data);
     const auto index = [&](int i) { return static_cast<int>(window.start) + i; };
     Raw<Size, N> raw{};
-    if (in_runs) {
+    if constexpr (InRuns) {
       const std::int64_t offset =
           axes.rank == 1 ? window.start * axes.stride : axes.offsets<1>(index)[0];
       if (axes.stride == 1) return load<Size>(data + offset * Size, window);
@@ -96,8 +95,9 @@ struct Broadcast {
 };
 
 /// A binary function or PReLU, whose other operand has elements of `OtherSize` bytes.
-template <class T, int OtherSize>
+template <class T, int OtherSize, bool InRuns>
 struct BinaryKernel : DenseKernel<T> {
+  static constexpr int min_resident = InRuns ? 5 : 4;
   using Base = DenseKernel<T>;
   Formula formula;
   bool swapped;  // The dense operand is the second.
@@ -106,7 +106,7 @@ struct BinaryKernel : DenseKernel<T> {
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     this->run(
-        item, [&](auto window) { return other.template read<OtherSize>(window); },
+        item, [&](auto window) { return other.template read<OtherSize, InRuns>(window); },
         [&](auto& x, const auto& bits) {
           auto y = widen_other(bits);
           if (swapped) {
@@ -206,17 +206,26 @@ Answer plan_binary(const MapProblem& problem) {
   const bool one_run = has_runs && axes.size() == 1;
   if (!one_run && !SmallAxes::holds(axes)) return "an operand has too many axes or elements";
 
-  const auto plan = [&]<int OtherSize>(Constant<OtherSize>) {
-    const auto finish = [=, formula = Formula(pass.steps[1]), small = SmallAxes(axes)]<class T>(
-                            DenseKernel<T> base, const Call& call) {
-      const bool in_runs =
-          one_run || (has_runs && base.range.lead == 0 && inner.size % DenseKernel<T>::lanes == 0);
-      return BinaryKernel<T, OtherSize>{
-          base, formula, swapped, activation, {call.locate(other), other.type, small, in_runs}};
-    };
-    return dense_routine(problem, dense, finish);
+  const Broadcast unbound{nullptr, other.type, SmallAxes(axes)};
+  const auto run = [=, formula = Formula(pass.steps[1]), dst = pass.dst,
+                    count = pass.count](const Call& call) {
+    Broadcast operand = unbound;
+    operand.data = call.locate(other);
+    with_float_type(dst.type, [&]<class T>(Type<T>) {
+      std::byte* to = call.locate(dst);
+      const DenseKernel<T> base{{count, to, sizeof(T)}, call.locate(dense), to};
+      const auto start = [&]<int OtherSize, bool InRuns>(Constant<OtherSize>, Constant<InRuns>) {
+        using Kernel = BinaryKernel<T, OtherSize, InRuns>;
+        launch(call.queue, Kernel{base, formula, swapped, activation, operand}, base.range.grid());
+      };
+      const auto with_size = [&](auto in_runs) {
+        other.type == DType::f32 ? start(Constant<4>{}, in_runs) : start(Constant<2>{}, in_runs);
+      };
+      const bool whole = base.range.lead == 0 && inner.size % DenseKernel<T>::lanes == 0;
+      one_run || (has_runs && whole) ? with_size(Constant<true>{}) : with_size(Constant<false>{});
+    });
   };
-  return other.type == DType::f32 ? plan(Constant<4>{}) : plan(Constant<2>{});
+  return with_other_passes(problem, routine_of(run));
 }
 
 }  // namespace

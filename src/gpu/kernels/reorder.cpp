@@ -145,7 +145,7 @@ struct TransposeKernel : ReorderArguments, TransposeTiles {
       const Lanes<float, src_lanes> x = widen(raw[i], src_type);
       const int at = tile.swizzle(place + i * step);
       unrolled<src_lanes / 4>([&](int q) {
-        reinterpret_cast<Quad&>(tile.values[at ^ 4 * q]) = {
+        *reinterpret_cast<Quad*>(tile.values + (at ^ 4 * q)) = {
             {x[4 * q], x[4 * q + 1], x[4 * q + 2], x[4 * q + 3]}};
       });
     });

@@ -125,6 +125,8 @@ TREADLE_DEVICE Raw<sizeof(T), N> narrow(const Lanes<Number, N>& x) {
   unrolled<N>([&](int i) {
     if constexpr (std::is_same_v<T, Number>) {
       raw.set(i, __builtin_bit_cast(Unsigned<sizeof(T)>, x[i]));
+    } else if constexpr (numeric::HasPairInstruction<T, Number>) {
+      if (i % 2 == 1) raw.words[i / 2] = numeric::PairInstruction<T, Number>::run(x[i - 1], x[i]);
     } else {
       raw.set(i, __builtin_bit_cast(Unsigned<sizeof(T)>, convert<T>(x[i])));
     }

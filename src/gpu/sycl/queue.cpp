@@ -42,12 +42,21 @@ void reporting_errors(const std::function<void()>& work) {
 // sycl::free doesn't wait for the kernels that use the scratch.
 SyclQueue::~SyclQueue() {
   try {
+    if (skips_events() && !scratch.empty()) queue_.wait();
     last_on_scratch_.wait();
   } catch (const sycl::exception&) {  // NOLINT(bugprone-empty-catch): then nothing runs any more.
   }
 }
 
+// On an NVIDIA GPU, an event after each launch takes over a microsecond of the device's time.
+bool SyclQueue::skips_events() const {
+  return queue_.is_in_order() && is_nvidia(queue_.get_device());
+}
+
 void SyclQueue::submit(const std::function<void(sycl::handler&)>& command) {
+#ifdef TREADLE_SYCL_FOR_NVIDIA
+  if (without_events_) return sycl::ext::oneapi::experimental::submit(queue_, command);
+#endif
   const sycl::event done = queue_.submit([&](sycl::handler& handler) {
     handler.depends_on(after_);
     command(handler);
@@ -59,6 +68,8 @@ void SyclQueue::start(const Routine& routine, const Call& call, bool own_scratch
   auto* given = static_cast<SyclEvents*>(events);
   const std::lock_guard lock(mutex_);
   reporting_errors([&] {
+    without_events_ = given == nullptr && skips_events();
+    if (without_events_) return routine.run(call);
     after_ = given != nullptr ? given->after : std::exchange(unordered_, {});
     if (given == nullptr) after_.push_back(last_in_order_);
     if (own_scratch) after_.push_back(last_on_scratch_);

@@ -26,6 +26,8 @@ class SyclQueue final : public Queue {
   void submit(const std::function<void(sycl::handler&)>& command);
 
  private:
+  /// Whether the queue's own order is enough for calls that give no events.
+  bool skips_events() const;
   /// Starts to read `words` vectors at `memory`, which empties the cache.
   sycl::event flush(sycl::uint4* memory, std::size_t words);
   double time_by_events(const std::function<void()>& call, sycl::uint4* memory, std::size_t words);
@@ -37,6 +39,7 @@ class SyclQueue final : public Queue {
   sycl::event last_in_order_;           // The end of the last call that gave no events.
   std::vector<sycl::event> unordered_;  // The ends of those since then that did.
   sycl::event last_on_scratch_;
+  bool without_events_ = false;  // Of the call that is being started.
 };
 
 bool is_nvidia(const sycl::device& device);
