@@ -72,5 +72,8 @@ void build(Call& call, const SoftmaxBackward& op);
 void build(Call& call, const Reduction& op);
 void build(Call& call, const PRelu& op);
 void build(Call& call, const PReluBackward& op);
+void build(Call& call, const Concat& op);
+void build(Call& call, const Shuffle& op);
+void build(Call& call, const ShuffleBackward& op);
 
 }  // namespace treadle::peer

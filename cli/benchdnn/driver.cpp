@@ -24,6 +24,8 @@ const std::map<std::string_view, Driver>& drivers() {
       {"softmax", with_attributes(softmax_driver())},
       {"reduction", with_attributes(reduction_driver())},
       {"prelu", with_attributes(prelu_driver())},
+      {"concat", with_attributes(concat_driver())},
+      {"shuffle", with_attributes(shuffle_driver())},
   };
   return table;
 }

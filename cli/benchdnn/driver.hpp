@@ -103,5 +103,7 @@ Driver layer_norm_driver();
 Driver softmax_driver();
 Driver reduction_driver();
 Driver prelu_driver();
+Driver concat_driver();
+Driver shuffle_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -16,3 +16,6 @@ template struct Primitive<SoftmaxBackward>;
 template struct Primitive<Reduction>;
 template struct Primitive<PRelu>;
 template struct Primitive<PReluBackward>;
+template struct Primitive<Concat>;
+template struct Primitive<Shuffle>;
+template struct Primitive<ShuffleBackward>;

@@ -4,12 +4,14 @@
 
 #include "treadle/ops/batch_norm.hpp"
 #include "treadle/ops/binary.hpp"
+#include "treadle/ops/concat.hpp"
 #include "treadle/ops/eltwise.hpp"
 #include "treadle/ops/group_norm.hpp"
 #include "treadle/ops/layer_norm.hpp"
 #include "treadle/ops/prelu.hpp"
 #include "treadle/ops/reduction.hpp"
 #include "treadle/ops/reorder.hpp"
+#include "treadle/ops/shuffle.hpp"
 #include "treadle/ops/softmax.hpp"
 #include "treadle/ops/sum.hpp"
 
@@ -17,6 +19,7 @@ namespace treadle::detail {
 
 using Operation = std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary,
                                Reorder, BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward,
-                               Softmax, SoftmaxBackward, Reduction, PRelu, PReluBackward>;
+                               Softmax, SoftmaxBackward, Reduction, PRelu, PReluBackward, Concat,
+                               Shuffle, ShuffleBackward>;
 
 }  // namespace treadle::detail

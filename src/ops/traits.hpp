@@ -11,11 +11,13 @@
 
 #include "ops/batch_norm.hpp"
 #include "ops/binary.hpp"
+#include "ops/concat.hpp"
 #include "ops/eltwise.hpp"
 #include "ops/group_norm.hpp"
 #include "ops/layer_norm.hpp"
 #include "ops/prelu.hpp"
 #include "ops/reduction.hpp"
 #include "ops/reorder.hpp"
+#include "ops/shuffle.hpp"
 #include "ops/softmax.hpp"
 #include "ops/sum.hpp"

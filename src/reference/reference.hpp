@@ -57,6 +57,9 @@ void compute(const SoftmaxBackward& op, const Job& job);
 void compute(const Reduction& op, const Job& job);
 void compute(const PRelu& op, const Job& job);
 void compute(const PReluBackward& op, const Job& job);
+void compute(const Concat& op, const Job& job);
+void compute(const Shuffle& op, const Job& job);
+void compute(const ShuffleBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,
