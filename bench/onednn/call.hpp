@@ -63,5 +63,11 @@ void build(Call& call, const Eltwise& op);
 void build(Call& call, const EltwiseBackward& op);
 void build(Call& call, const Binary& op);
 void build(Call& call, const Reorder& op);
+void build(Call& call, const Pooling& op);
+void build(Call& call, const PoolingBackward& op);
+void build(Call& call, const Resampling& op);
+void build(Call& call, const ResamplingBackward& op);
+void build(Call& call, const Lrn& op);
+void build(Call& call, const LrnBackward& op);
 
 }  // namespace treadle::peer

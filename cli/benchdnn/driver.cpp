@@ -19,6 +19,9 @@ const std::map<std::string_view, Driver>& drivers() {
       {"gnorm", with_attributes(group_norm_driver())},
       {"reorder", with_attributes(reorder_driver())},
       {"sum", with_attributes(sum_driver())},
+      {"pool", with_attributes(pooling_driver())},
+      {"resampling", with_attributes(resampling_driver())},
+      {"lrn", with_attributes(lrn_driver())},
   };
   return table;
 }

@@ -94,5 +94,8 @@ Driver eltwise_driver();
 Driver group_norm_driver();
 Driver reorder_driver();
 Driver sum_driver();
+Driver pooling_driver();
+Driver resampling_driver();
+Driver lrn_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -12,5 +12,8 @@
 #include "ops/binary.hpp"
 #include "ops/eltwise.hpp"
 #include "ops/group_norm.hpp"
+#include "ops/lrn.hpp"
+#include "ops/pooling.hpp"
 #include "ops/reorder.hpp"
+#include "ops/resampling.hpp"
 #include "ops/sum.hpp"

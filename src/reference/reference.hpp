@@ -48,6 +48,12 @@ void compute(const Eltwise& op, const Job& job);
 void compute(const EltwiseBackward& op, const Job& job);
 void compute(const Binary& op, const Job& job);
 void compute(const Reorder& op, const Job& job);
+void compute(const Pooling& op, const Job& job);
+void compute(const PoolingBackward& op, const Job& job);
+void compute(const Resampling& op, const Job& job);
+void compute(const ResamplingBackward& op, const Job& job);
+void compute(const Lrn& op, const Job& job);
+void compute(const LrnBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,

@@ -1,0 +1,151 @@
+#include <cmath>
+
+#include "core/element.hpp"
+#include "cpu/window_tiles.hpp"
+#include "math/window_element.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+using window::Box;
+using window::Fold;
+using window::Tile;
+
+class TiledLrn final : public Routine {
+ public:
+  /// `squares` sums them, and `outer` is the fold whose outputs are the result's.
+  TiledLrn(const CpuDevice& device, const LrnProblem& problem, Program epilogue,
+           const FoldPlan& squares, const FoldPlan& outer, const Tile& tile)
+      : device_(device),
+        squares_(squares),
+        outer_(outer),
+        walk_(device, outer, tile),
+        pitches_(output_pitches(squares.shape)),
+        response_(problem.response),
+        src_(problem.access(problem.src)),
+        diff_dst_(problem.access(problem.diff_dst)),
+        epilogue_(device, std::move(epilogue), bytes_moved(problem.tensors)) {}
+
+  void run(const Call& call) const override {
+    walk_.run([&](std::int64_t begin, std::int64_t end) {
+      diff_dst_.slot < 0 ? forward(call, begin, end) : backward(call, begin, end);
+      epilogue_.finish();
+    });
+  }
+
+ private:
+  BoxReader reader(const Call& call, const Access& tensor) const {
+    return {device_, call.locate(tensor), tensor.type, pitches_};
+  }
+
+  void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
+    const BoxReader src = reader(call, src_);
+    TileFolder squares(squares_);
+    TileBuffer<most_tile_inputs> x;
+    TileBuffer<most_tile_outputs> out;
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const Box box = walk_.box(tile);
+      squares.aim(box);
+      squares.run(squares.fetch(src, x.values), out.values);
+      src.read(box, x.values);
+      squares_.kernels.respond(response_, x.values, out.values, box.elements());
+      write_box(call, epilogue_, pitches_, box, out.values);
+    }
+  }
+
+  // A gradient has a term from each window that holds its element, and those are worked out first.
+  void backward(const Call& call, std::int64_t begin, std::int64_t end) const {
+    const BoxReader src = reader(call, src_);
+    const BoxReader diff_dst = reader(call, diff_dst_);
+    TileFolder squares(squares_);
+    TileFolder sums(outer_);
+    TileBuffer<most_tile_inputs> x;
+    TileBuffer<most_tile_inputs> dy;
+    TileBuffer<most_tile_inputs> terms;
+    TileBuffer<most_tile_outputs> out;
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const Box box = walk_.box(tile);
+      const Box& around = sums.aim(box);
+      squares.aim(around);
+      squares.run(squares.fetch(src, x.values), terms.values);
+      src.read(around, x.values);
+      diff_dst.read(around, dy.values);
+      squares_.kernels.response_terms(response_, x.values, dy.values, terms.values, around.elements());
+      sums.run(terms.values, out.values);
+
+      Box middle = box;
+      BoxPitches pitches;
+      for (int axis = 0; axis < window::dimensions; ++axis) {
+        middle.start[axis] -= around.start[axis];
+        pitches[axis] = around.pitch(axis);
+      }
+      float* const own = terms.values;
+      BoxReader(device_, dy.values, DType::f32, pitches).read(middle, own);
+      src.read(box, x.values);
+      squares_.kernels.response_gradient(response_, x.values, own, out.values, box.elements());
+      write_box(call, epilogue_, pitches_, box, out.values);
+    }
+  }
+
+  const CpuDevice& device_;
+  FoldPlan squares_;
+  FoldPlan outer_;
+  TileWalk walk_;
+  BoxPitches pitches_;
+  window::Response response_;
+  Access src_;
+  Access diff_dst_;
+  Evaluator<float> epilogue_;
+};
+
+}  // namespace
+
+Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
+  WindowLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
+  const CpuDevice& device = device_of(planner);
+  FoldPlan squares(device, layout.shape, Fold::squares, 0);
+  FoldPlan sums(device, layout.shape.transposed(), Fold::sum, 0);
+  const auto holds_squares = [&](const Tile& outer) {
+    Tile inner{};
+    for (int axis = 0; axis < window::dimensions; ++axis) {
+      inner.outputs[axis] = outer.inputs[axis];
+      inner.inputs[axis] = window::span(layout.shape[axis], inner.outputs[axis]);
+    }
+    return squares.holds(inner);
+  };
+  const std::optional<Tile> tile = problem.is_backward()
+                                       ? sums.choose_tile(false, holds_squares)
+                                       : squares.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
+  if (!tile) return "a window does not fit a tile";
+  return std::make_unique<TiledLrn>(device, problem, std::move(layout.epilogue), squares,
+                                    problem.is_backward() ? sums : squares, *tile);
+}
+
+// One output at a time, in double.
+Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem) {
+  const WindowLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
+  return routine_of([&threads = device_of(planner).threads, shape = layout.shape,
+                     response = problem.response, src = problem.access(problem.src),
+                     diff_dst = problem.access(problem.diff_dst),
+                     dst = layout.epilogue.dst](const Call& call) {
+    const auto reader = [&](const Access& tensor) {
+      return [&call, tensor](std::int64_t i) {
+        return read<double>(call.locate(tensor) + i * size_of(tensor.type), tensor.type);
+      };
+    };
+    const auto x = reader(src);
+    const auto power = [&](double base) { return std::pow(base, -response.beta); };
+    for_each_output(threads, shape, [&](std::int64_t i) {
+      write(call.locate(dst) + i * size_of(dst.type), dst.type,
+            diff_dst.slot < 0
+                ? x(i) * power(window::response_base<double>(shape, response, i, x))
+                : window::response_gradient<double>(shape, response, i, x, reader(diff_dst), power));
+    });
+  });
+}
+
+}  // namespace treadle::detail::cpu

@@ -1,0 +1,104 @@
+// Pooling and resampling, forward and backward.
+
+#include "core/element.hpp"
+#include "cpu/window_tiles.hpp"
+#include "math/window_element.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+using window::Fold;
+
+/// A dense output as the target of a program with no steps.
+Program plain_store(int slot, DType type, std::int64_t count) {
+  return {.count = count,
+          .steps = {},
+          .dst = {.slot = slot, .type = type, .rank = 1},
+          .conversion = {},
+          .counter = {},
+          .axes = {{count, 1}}};
+}
+
+class TiledWindow final : public Routine {
+ public:
+  TiledWindow(const CpuDevice& device, const WindowProblem& problem, Program epilogue,
+              const FoldPlan& plan, const window::Tile& tile)
+      : device_(device),
+        plan_(plan),
+        walk_(device, plan, tile),
+        src_(problem.access(problem.src)),
+        indices_(problem.access(problem.indices)),
+        epilogue_(device, std::move(epilogue), bytes_moved(problem.tensors)) {
+    if (plan.fold != Fold::max_and_index) return;
+    index_store_.emplace(device, plain_store(indices_.slot, indices_.type, plan.shape.output_count()), 0);
+  }
+
+  void run(const Call& call) const override {
+    walk_.run([&](std::int64_t begin, std::int64_t end) { run_tiles(call, begin, end); });
+  }
+
+ private:
+  void run_tiles(const Call& call, std::int64_t begin, std::int64_t end) const {
+    const BoxReader src(device_, call.locate(src_), src_.type, input_pitches(plan_.shape));
+    const BoxPitches pitches = output_pitches(plan_.shape);
+    TileFolder folder(plan_);
+    TileBuffer<most_tile_inputs> in;
+    TileBuffer<most_tile_inputs> indices;
+    TileBuffer<most_tile_outputs> out;
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const window::Box box = walk_.box(tile);
+      const window::Box& read = folder.aim(box);
+      if (plan_.fold == Fold::select) {
+        BoxReader(device_, call.locate(indices_), indices_.type, src.pitches).read(read, indices.values);
+      }
+      folder.run(folder.fetch(src, in.values), out.values, indices.values, indices.values);
+      write_box(call, epilogue_, pitches, box, out.values);
+      if (index_store_) write_box(call, *index_store_, pitches, box, indices.values);
+    }
+    epilogue_.finish();
+  }
+
+  const CpuDevice& device_;
+  FoldPlan plan_;
+  TileWalk walk_;
+  Access src_;
+  Access indices_;
+  Evaluator<float> epilogue_;
+  std::optional<Evaluator<float>> index_store_;
+};
+
+}  // namespace
+
+Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
+  WindowLayout layout = problem.tiled_layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
+  FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
+  const std::optional<window::Tile> tile = plan.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
+  if (!tile) return "a window does not fit a tile";
+  return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(layout.epilogue), plan, *tile);
+}
+
+// One output at a time, in double.
+Answer plan_general_window(const Planner& planner, const WindowProblem& problem) {
+  const WindowLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
+  return routine_of([&threads = device_of(planner).threads, shape = layout.shape, fold = problem.fold,
+                     initial = problem.initial, src = problem.access(problem.src),
+                     indices = problem.access(problem.indices),
+                     dst = layout.epilogue.dst](const Call& call) {
+    const auto at = [&](const Access& tensor, std::int64_t offset) {
+      return call.locate(tensor) + offset * size_of(tensor.type);
+    };
+    for_each_output(threads, shape, [&](std::int64_t i) {
+      const auto [value, index] = window::fold_element<double>(
+          shape, fold, initial, i, [&](std::int64_t j) { return read<double>(at(src, j), src.type); },
+          [&](std::int64_t j) { return read<double>(at(indices, j), indices.type); });
+      write(at(dst, i), dst.type, value);
+      if (fold == Fold::max_and_index) write(at(indices, i), indices.type, index);
+    });
+  });
+}
+
+}  // namespace treadle::detail::cpu

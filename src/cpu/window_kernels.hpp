@@ -1,0 +1,87 @@
+#pragma once
+
+// The window family's loops, which are compiled for each instruction set. They work on f32.
+
+#include "cpu/kernels.hpp"
+#include "math/window_tile.hpp"
+
+namespace treadle::detail::cpu {
+
+/// A row, a column or a vector of a tile's outputs.
+struct TapLine {
+  int first;  ///< Of its taps, in the table.
+  int count;
+  int place;  ///< Its offset among the outputs.
+  float denominator;
+};
+
+struct TapTable {
+  static constexpr int most_lines = 512;
+  static constexpr int most_taps = 2048;
+
+  int size = 0;
+  TapLine lines[most_lines];
+  window::Tap taps[most_taps];
+};
+
+/// The columns' taps for rows with few channels, where each lane of a vector has taps of its own.
+struct LaneTable {
+  static constexpr int most_row = 512;
+  static constexpr int most_values = 4096;
+  static constexpr int least_lanes = 4;
+  /// The value of a lane that lacks the tap. It stays negative when a row's number is added.
+  static constexpr float absent = -0x1p30F;
+
+  /// How the lanes' inputs lie, from `base` on.
+  enum class Spread : std::uint8_t { in_order, one_vector, two_vectors, far };
+  struct VectorTap {
+    int base;
+    Spread spread;
+  };
+
+  int size = 0;
+  TapLine vectors[most_row / least_lanes];
+  VectorTap taps[most_values / least_lanes];
+  // A vector for each tap.
+  alignas(cache_line) std::int32_t offsets[most_values];
+  alignas(cache_line) float values[most_values];
+  alignas(cache_line) float denominators[most_row];
+};
+
+/// Loops may read and write up to a granule past a row that is shorter than a vector.
+struct FoldJob {
+  const float* in;
+  const float* in_indices;
+  float* out;
+  float* out_indices;
+  const TapTable* rows;
+  float initial;
+  bool divides;
+};
+
+struct WindowKernels {
+  int lanes;
+  /// Each output has `channels` contiguous elements.
+  void (*fold_channels)(window::Fold fold, const FoldJob& job, const TapTable& columns,
+                        int channels);
+  /// Folds whole rows of `size` elements into a dense array. Not for indexed folds.
+  void (*fold_rows)(window::Fold fold, const FoldJob& job, int size);
+  /// Unless the fold is indexed, the rows are folded already, and lie `pitch` apart.
+  void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns, int pitch);
+  /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
+  void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
+
+  // These take padded arrays. `sums` are of squares, and are replaced.
+  /// sums = LRN's result
+  void (*respond)(window::Response response, const float* x, float* sums, int count);
+  /// dy *= base^-beta, and then sums = dy * x / base
+  void (*response_terms)(window::Response response, const float* x, float* dy, float* sums,
+                         int count);
+  /// terms = own - 2 * factor * beta * x * terms
+  void (*response_gradient)(window::Response response, const float* x, const float* own,
+                            float* terms, int count);
+};
+
+WindowKernels window_kernels(std::int64_t target);
+
+}  // namespace treadle::detail::cpu

@@ -1,0 +1,284 @@
+#include "cpu/window_tiles.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace treadle::detail::cpu {
+namespace {
+
+using window::Box;
+using window::Fold;
+using window::Tile;
+using enum window::Dimension;
+
+std::int64_t offset_of(const Box& box, const BoxPitches& pitches) {
+  std::int64_t offset = 0;
+  for (int axis = 0; axis < dimensions; ++axis) offset += box.start[axis] * pitches[axis];
+  return offset;
+}
+
+/// Calls `visit(done, offset, length)` for the box's contiguous runs in an array.
+template <class Visit>
+void for_each_run(const Box& box, const BoxPitches& pitches, const Visit& visit) {
+  const int elements = box.elements();
+  int outer = width;
+  int length = box.count[channels];
+  for (; outer >= 0 && (pitches[outer] == length || box.count[outer] == 1); --outer) {
+    length *= box.count[outer];
+  }
+  int position[dimensions] = {};
+  std::int64_t offset = offset_of(box, pitches);
+  for (int done = 0; done < elements; done += length) {
+    visit(done, offset, length);
+    for (int axis = outer; axis >= 0; --axis) {
+      offset += pitches[axis];
+      if (++position[axis] < box.count[axis]) break;
+      offset -= std::exchange(position[axis], 0) * pitches[axis];
+    }
+  }
+}
+
+}  // namespace
+
+BoxPitches input_pitches(const window::Shape& shape) { return output_pitches(shape.transposed()); }
+
+BoxPitches output_pitches(const window::Shape& shape) {
+  BoxPitches pitches;
+  for (int axis = 0; axis < dimensions; ++axis) pitches[axis] = shape.output_pitch(axis);
+  return pitches;
+}
+
+BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
+                     const BoxPitches& pitches)
+    : data(static_cast<const std::byte*>(data)),
+      element_size(size_of(type)),
+      load(device.map.narrow.load(type)),
+      pitches(pitches) {}
+
+void BoxReader::read(const Box& box, float* out) const {
+  for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
+    load(data + offset * element_size, out + done, length);
+  });
+}
+
+void write_box(const Call& call, const Evaluator<float>& epilogue, const BoxPitches& pitches,
+               const Box& box, const float* values) {
+  for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
+    epilogue.for_each_block(call, offset, offset + length, [&](auto index, auto count) {
+      epilogue.run(call, index, count, values + done + (index - offset));
+    });
+  });
+}
+
+FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fold, float initial)
+    : kernels(window_kernels(device.target)),
+      shape(shape),
+      fold(fold),
+      initial(initial),
+      wide(2 * shape[channels].outputs() > kernels.lanes) {}
+
+bool FoldPlan::holds(const Tile& tile) const {
+  const std::int64_t rows = tile.output_rows();
+  const std::int64_t column_taps = window::most_taps(shape[width]);
+  if (rows > TapTable::most_lines || rows * window::most_row_taps(shape) > TapTable::most_taps ||
+      tile.outputs[width] > TapTable::most_lines ||
+      tile.outputs[width] * column_taps > TapTable::most_taps ||
+      (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
+    return false;
+  }
+  const std::int64_t row = divide_up(tile.output_row_size(), kernels.lanes) * kernels.lanes;
+  return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
+                  rows * tile.input_row_size() <= most_tile_inputs);
+}
+
+std::optional<Tile> FoldPlan::choose_tile(bool is_f32, const std::function<bool(const Tile&)>& also) {
+  const std::int64_t all_channels = shape[channels].outputs();
+  const auto choose = [&] {
+    const auto fits = [&](const Tile& tile) {
+      return tile.output_rows() * tile.output_row_size() <= most_tile_outputs && holds(tile) &&
+             (!also || also(tile));
+    };
+    // What is read in place twice comes from the cache, and long runs matter more.
+    return window::choose_tile(
+        shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
+  };
+  in_place = wide && is_f32 && fold != Fold::select;
+  if (in_place) {
+    const std::optional<Tile> tile = choose();
+    if (tile && window::has_short_offsets(shape, *tile) &&
+        (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes) {
+      return tile;
+    }
+    in_place = false;
+  }
+  return choose();
+}
+
+bool TileFolder::has_same_taps(int axis, const Box& out) const {
+  if (out.count[axis] != out_.count[axis]) return false;
+  if (out.start[axis] == out_.start[axis]) return true;
+  const window::Mapping& along = plan_.shape[axis];
+  return (out.start[axis] - out_.start[axis]) % window::period(along) == 0 &&
+         window::is_inside(along, out.start[axis], out.count[axis]) &&
+         window::is_inside(along, out_.start[axis], out.count[axis]);
+}
+
+const Box& TileFolder::aim(const Box& out) {
+  const window::Shape& shape = plan_.shape;
+  const bool same_channels = out.count[channels] == out_.count[channels];
+  const bool same_columns = same_channels && has_same_taps(width, out);
+  bool same_rows = same_channels && out.count[width] == out_.count[width] &&
+                   out.count[planes] == out_.count[planes] && has_same_taps(height, out) &&
+                   has_same_taps(depth, out);
+  out_ = out;
+  for (int axis = 0; axis < dimensions; ++axis) in_.cover(shape, axis, out);
+  for (int axis = 0; axis < dimensions; ++axis) {
+    // A pitch that an int can't hold is never used.
+    const int pitch = plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : in_.pitch(axis);
+    if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
+  }
+  if (!same_rows) list_rows();
+  if (!same_columns) list_columns();
+  if (!same_columns && !plan_.wide) list_lanes();
+  return in_;
+}
+
+void TileFolder::list_rows() {
+  const window::Source source{in_, pitches_.data()};
+  const bool indexed = window::is_indexed(plan_.fold);
+  const int row_size = out_.pitch(height);
+  int lines = 0;
+  int taps = 0;
+  for (int d = 0; d < out_.count[depth]; ++d) {
+    for (int h = 0; h < out_.count[height]; ++h, ++lines) {
+      const auto [count, denominator] = source.list_row(
+          plan_.shape, indexed, out_.start[depth] + d, out_.start[height] + h, rows_.taps + taps);
+      rows_.lines[lines] = {taps, count, lines * row_size, denominator};
+      taps += count;
+    }
+  }
+  rows_.size = lines * out_.count[planes];
+  for (int i = lines; i < rows_.size; ++i) {
+    rows_.lines[i] = rows_.lines[i - lines];
+    rows_.lines[i].first += taps;
+    rows_.lines[i].place = i * row_size;
+  }
+  for (int i = taps; i < taps * out_.count[planes]; ++i) {
+    rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
+  }
+  // Rows with as many taps go together, unless each must overwrite what the one before spilled.
+  if (indexed && !plan_.wide && row_size >= plan_.kernels.lanes) {
+    std::ranges::sort(rows_.lines, rows_.lines + rows_.size, {},
+                      [](const TapLine& line) { return std::pair(line.count, line.place); });
+  }
+}
+
+void TileFolder::list_columns() {
+  const window::Source source{in_, pitches_.data()};
+  columns_.size = out_.count[width];
+  for (int w = 0, taps = 0; w < columns_.size; ++w) {
+    const auto [count, denominator] = source.list_column(
+        plan_.shape, window::is_indexed(plan_.fold), out_.start[width] + w, columns_.taps + taps);
+    columns_.lines[w] = {taps, count, w * out_.count[channels], denominator};
+    taps += count;
+  }
+}
+
+void TileFolder::list_lanes() {
+  using enum LaneTable::Spread;
+  constexpr int none = std::numeric_limits<int>::max();
+  const int lanes = plan_.kernels.lanes;
+  const int row_size = out_.pitch(height);
+  lanes_.size = static_cast<int>(divide_up(row_size, lanes));
+  for (int v = 0, next = 0; v < lanes_.size; ++v) {
+    // The last vector overlaps the one before.
+    const int place = std::max(std::min(v * lanes, row_size - lanes), 0);
+    const int used = std::min(lanes, row_size);
+    const TapLine* column[granule];
+    int channel[granule];
+    int count = 0;
+    std::fill_n(lanes_.denominators + v * lanes, lanes, 1.0F);
+    for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used; ++i) {
+      column[i] = columns_.lines + w;
+      channel[i] = c;
+      count = std::max(count, column[i]->count);
+      lanes_.denominators[v * lanes + i] = column[i]->denominator;
+      if (++c == out_.count[channels]) {
+        c = 0;
+        ++w;
+      }
+    }
+    lanes_.vectors[v] = {next, count, place, 1};
+
+    for (int j = 0; j < count; ++j, ++next) {
+      std::int32_t* offsets = lanes_.offsets + next * lanes;
+      float* values = lanes_.values + next * lanes;
+      for (int i = 0; i < lanes; ++i) {
+        const bool present = i < used && j < column[i]->count;
+        offsets[i] = present ? columns_.taps[column[i]->first + j].offset + channel[i] : none;
+        values[i] = present ? columns_.taps[column[i]->first + j].value : LaneTable::absent;
+      }
+      const int base = *std::min_element(offsets, offsets + lanes);
+      int farthest = 0;
+      bool ordered = true;
+      for (int i = 0; i < lanes; ++i) {
+        ordered = ordered && (offsets[i] == none || offsets[i] == base + i);
+        offsets[i] = offsets[i] == none ? 0 : offsets[i] - base;
+        farthest = std::max(farthest, offsets[i]);
+      }
+      lanes_.taps[next] = {base, ordered                ? in_order
+                                 : farthest < lanes     ? one_vector
+                                 : farthest < 2 * lanes ? two_vectors
+                                                        : far};
+    }
+  }
+}
+
+const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
+  if (plan_.in_place) return reinterpret_cast<const float*>(src.data) + offset_of(in_, src.pitches);
+  src.read(in_, buffer);
+  return buffer;
+}
+
+void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices) {
+  const WindowKernels& kernels = plan_.kernels;
+  FoldJob job{in, in_indices, out, out_indices, &rows_, plan_.initial, plan_.shape.divides()};
+  Fold fold = plan_.fold;
+  if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
+  const bool has_rows = !plan_.shape[depth].is_identity() || !plan_.shape[height].is_identity();
+  if (has_rows && !window::is_indexed(fold)) {
+    job.out = folded_rows_.values;
+    kernels.fold_rows(fold, job, pitches_[height]);
+    job.in = std::exchange(job.out, out);
+    if (fold == Fold::squares) fold = Fold::sum;
+  }
+  kernels.fold_lanes(fold, job, lanes_, pitches_[height]);
+}
+
+TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& tile)
+    : threads_(device.threads),
+      shape_(plan.shape),
+      tile_(tile),
+      // A table of lanes is dear, so the tiles that share one follow each other.
+      order_(plan.wide ? decltype(order_){channels, width, height, depth, planes}
+                       : decltype(order_){channels, planes, height, depth, width}),
+      tiles_(window::tile_count(shape_, tile)) {
+  for (int axis = 0; axis < dimensions; ++axis) counts_[axis] = window::tile_count(shape_, tile, axis);
+  // Each task lists its tables anew. A few for each thread still let one help another.
+  constexpr std::int64_t least_tiles = 4;
+  constexpr std::int64_t tasks_per_thread = 6;
+  tasks_ = std::clamp<std::int64_t>(tiles_ / least_tiles, 1, tasks_per_thread * threads_.count());
+}
+
+Box TileWalk::box(std::int64_t number) const {
+  Box box{};
+  for (const int axis : order_) {
+    const std::int64_t outer = window::divide_down(number, counts_[axis]);
+    box.place(shape_, axis, number - outer * counts_[axis], static_cast<int>(tile_.outputs[axis]));
+    number = outer;
+  }
+  return box;
+}
+
+}  // namespace treadle::detail::cpu

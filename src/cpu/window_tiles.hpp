@@ -1,0 +1,128 @@
+#pragma once
+
+// How the window family walks its tensors on the CPU: a tile at a time, as f32 in the cache.
+
+#include <array>
+
+#include "core/window_problem.hpp"
+#include "cpu/evaluator.hpp"
+#include "cpu/window_kernels.hpp"
+
+namespace treadle::detail::cpu {
+
+inline constexpr int most_tile_inputs = 8192;
+inline constexpr int most_tile_outputs = 4096;
+
+/// With room for the vectors that reach past its end.
+template <int Size>
+struct alignas(cache_line) TileBuffer {
+  float values[Size + granule];
+};
+
+/// The distances between neighbours along each axis.
+using BoxPitches = std::array<std::int64_t, window::dimensions>;
+BoxPitches input_pitches(const window::Shape& shape);
+BoxPitches output_pitches(const window::Shape& shape);
+
+/// Copies boxes of an array into dense arrays of f32.
+struct BoxReader {
+  BoxReader(const CpuDevice& device, const void* data, DType type, const BoxPitches& pitches);
+  void read(const window::Box& box, float* out) const;
+
+  const std::byte* data;
+  int element_size;
+  BlockKernels<float>::Load load;
+  BoxPitches pitches;
+};
+
+/// Sends a box through an epilogue.
+void write_box(const Call& call, const Evaluator<float>& epilogue, const BoxPitches& pitches,
+               const window::Box& box, const float* values);
+
+/// How a problem's tiles are folded.
+struct FoldPlan {
+  FoldPlan(const CpuDevice& device, const window::Shape& shape, window::Fold fold, float initial);
+
+  /// Whether the tables and buffers have room for such a tile.
+  bool holds(const window::Tile& tile) const;
+  /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs are
+  /// then read where they are in the tensor, if that can be done.
+  std::optional<window::Tile> choose_tile(bool is_f32,
+                                          const std::function<bool(const window::Tile&)>& also = {});
+
+  WindowKernels kernels;
+  window::Shape shape;
+  window::Fold fold;
+  float initial;
+  /// Vectors run along the channels. Otherwise they run along a row, across its columns.
+  bool wide;
+  bool in_place = false;
+};
+
+/// A task's tables. They are listed again only when the next box has other taps.
+class TileFolder {
+ public:
+  explicit TileFolder(const FoldPlan& plan) : plan_(plan) {}
+
+  /// Moves to a box of outputs, and returns the box that it reads.
+  const window::Box& aim(const window::Box& out);
+  /// The inputs, in the tensor or else copied to `buffer`.
+  const float* fetch(const BoxReader& src, float* buffer) const;
+  void run(const float* in, float* out, const float* in_indices = nullptr,
+           float* out_indices = nullptr);
+
+ private:
+  bool has_same_taps(int axis, const window::Box& out) const;
+  void list_rows();
+  void list_columns();
+  void list_lanes();
+
+  const FoldPlan& plan_;
+  window::Box out_{};
+  window::Box in_{};
+  std::array<int, window::dimensions> pitches_{};
+  TapTable rows_;
+  TapTable columns_;
+  LaneTable lanes_;
+  TileBuffer<most_tile_inputs> folded_rows_;
+};
+
+/// Deals a shape's tiles out to tasks. Results don't depend on how.
+class TileWalk {
+ public:
+  TileWalk(const CpuDevice& device, const FoldPlan& plan, const window::Tile& tile);
+
+  /// Calls `task(begin, end)` with runs of tile numbers.
+  template <class Task>
+  void run(const Task& task) const {
+    threads_.run(tasks_, [&](std::int64_t i) { task(start_of(i), start_of(i + 1)); });
+  }
+  window::Box box(std::int64_t number) const;
+
+ private:
+  std::int64_t start_of(std::int64_t task) const {
+    return tiles_ / tasks_ * task + std::min(task, tiles_ % tasks_);
+  }
+
+  const Threads& threads_;
+  window::Shape shape_;
+  window::Tile tile_;
+  std::array<int, window::dimensions> order_;  // Innermost first.
+  std::array<std::int64_t, window::dimensions> counts_{};
+  std::int64_t tiles_;
+  std::int64_t tasks_;
+};
+
+/// For the kernels that have no tiles: calls `visit(index)` for each output.
+template <class Visit>
+void for_each_output(const Threads& threads, const window::Shape& shape, const Visit& visit) {
+  constexpr std::int64_t task_taps = 1 << 14;
+  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[window::width]);
+  const std::int64_t size = task_taps / std::clamp<std::int64_t>(taps, 1, task_taps);
+  const std::int64_t count = shape.output_count();
+  threads.run(divide_up(count, size), [&](std::int64_t task) {
+    for (std::int64_t i = task * size; i < std::min(count, (task + 1) * size); ++i) visit(i);
+  });
+}
+
+}  // namespace treadle::detail::cpu

@@ -1,0 +1,158 @@
+#include "gpu/window_tiling.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+namespace treadle::detail::gpu {
+namespace {
+
+using window::divide_up;
+using window::Fold;
+using window::Shape;
+using window::Tile;
+using enum window::Dimension;
+
+std::int64_t knob(const char* n, std::int64_t d) { const char* v = std::getenv(n); return v ? std::atoi(v) : d; }  // KNOB
+
+/// A tile's outputs that still leave each multiprocessor a few work-groups.
+std::int64_t fair_share(const Shape& shape, const DeviceFacts& facts) {
+  constexpr int groups_each = 4;
+  return shape.output_count() / (std::int64_t{groups_each} * facts.multiprocessors);
+}
+
+/// Tries a small share of local memory first, so that several work-groups are resident.
+template <class Bytes>
+std::optional<Tile> choose_local_tile(const Shape& shape, std::int64_t usual_bytes,
+                                      const DeviceFacts& facts, const Bytes& bytes) {
+  constexpr std::int64_t least_outputs = 4 * usual_threads;
+  const std::int64_t most_outputs = std::max(fair_share(shape, facts), least_outputs);
+  for (const std::int64_t limit : {usual_bytes, std::int64_t{48} << 10}) {
+    const auto fits = [&](const Tile& tile) {
+      // Each column's taps are listed once a tile, which needs some rows to pay.
+      return tile.outputs[width] <= usual_threads &&
+             tile.output_rows() * tile.output_row_size() <= most_outputs &&
+             bytes(tile) <= std::min<std::int64_t>(limit, facts.local_bytes - 16);
+    };
+    const std::optional<Tile> tile = window::choose_tile(shape, {8, static_cast<int>(knob("W_SSIDE", 8)), fits});
+    if (tile && window::has_short_offsets(shape, *tile) &&
+        std::in_range<int>(window::tile_count(shape, *tile))) {
+      return tile;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+WindowTiles::WindowTiles(const Shape& shape, const Tile& tile) : shape(shape) {
+  for (int axis = channels; axis >= 0; --axis) {
+    sizes[axis] = static_cast<int>(tile.outputs[axis]);
+    counts[axis] = static_cast<int>(window::tile_count(shape, tile, axis));
+    spacing[axis] = axis == channels ? 1 : spacing[axis + 1] * counts[axis + 1];
+  }
+}
+
+// A pitch that an int can't hold is never used: see `has_short_offsets`.
+TapTables::TapTables(const Shape& shape, const Tile& tile)
+    : rows(tile.outputs[depth] * tile.outputs[height]),
+      columns(tile.outputs[width]),
+      row_taps(static_cast<int>(window::most_row_taps(shape))) {
+  for (int axis = 0; axis < dimensions; ++axis) pitches[axis] = static_cast<int>(shape.input_pitch(axis));
+}
+
+std::int64_t TapTables::bytes(const Shape& shape, const Tile& tile) {
+  static_assert(sizeof(window::Tap) == 8 && sizeof(window::TapList) == 8);
+  const std::int64_t entries =
+      tile.outputs[depth] * tile.outputs[height] * (1 + window::most_row_taps(shape)) +
+      tile.outputs[width] * (1 + window::most_taps(shape[width]));
+  return std::int64_t{sizeof(TileFrame)} + divide_up(entries, 2) * 16;
+}
+
+StagedInputs::StagedInputs(const Shape& shape, const Tile& tile)
+    : height(tile.inputs[window::height]),
+      depth(tile.inputs[window::depth]),
+      quads(static_cast<int>(tile.input_rows() * row_pitch(tile) / quad)),
+      splits_channels(tile.outputs[channels] < shape[channels].outputs()) {
+  runs = splits_channels ? tile.inputs[width] : 1;
+  run_quads = row_pitch(tile) / quad / runs;
+  for (int axis = 0; axis < channels; ++axis) pitches[axis] = static_cast<int>(shape.input_pitch(axis));
+}
+
+StagedArrays::StagedArrays(const Shape& shape, const Tile& tile, Fold fold, bool chained) {
+  const std::int64_t row_bytes = StagedInputs::row_pitch(tile) * 4;
+  const std::int64_t second_rows = fold == Fold::select            ? tile.input_rows()
+                                   : folds_rows_first(shape, fold) ? tile.output_rows()
+                                                                   : 0;
+  inputs = TapTables::bytes(shape, tile);
+  second = inputs + tile.input_rows() * row_bytes;
+  outputs = second + second_rows * row_bytes;
+  end = outputs + (chained ? (tile.output_rows() * tile.output_row_size() + StagedInputs::quad) * 4 : 0);
+}
+
+bool folds_rows_first(const Shape& shape, Fold fold) {
+  return !window::is_indexed(fold) && !(shape[depth].is_identity() && shape[height].is_identity());
+}
+
+std::optional<Tile> choose_direct_tile(const Shape& shape, int unit, const DeviceFacts& facts) {
+  // Several outputs for each thread pay for the lists of taps.
+  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[width]);
+  const std::int64_t most_items = std::clamp<std::int64_t>(
+      fair_share(shape, facts) / unit, usual_threads, (taps > 4 ? knob("W_MANY", 2) : knob("W_FEW", 4)) * usual_threads);
+  const auto fits = [&](const Tile& tile) {
+    constexpr std::int64_t most_bytes = 16 << 10;
+    return tile.output_rows() * tile.output_row_size() <= most_items * unit &&
+           TapTables::bytes(shape, tile) <= most_bytes && window::has_short_offsets(shape, tile);
+  };
+  const std::optional<Tile> tile = window::choose_tile(shape, {unit, static_cast<int>(knob("W_SIDE", 4)), fits});
+  return tile && std::in_range<int>(window::tile_count(shape, *tile)) ? tile : std::nullopt;
+}
+
+std::optional<Tile> choose_staged_tile(const Shape& shape, Fold fold, bool chained,
+                                       const DeviceFacts& facts) {
+  return choose_local_tile(shape, knob("W_KB", 36) << 10, facts, [&](const Tile& tile) {
+    return StagedArrays(shape, tile, fold, chained).end;
+  });
+}
+
+std::int64_t with_halo(const window::Mapping& axis, std::int64_t outputs, bool backward) {
+  return outputs + (axis.high - axis.low) * (backward ? 2 : 1);
+}
+
+std::optional<Tile> choose_lrn_tile(const Shape& shape, bool backward, const DeviceFacts& facts) {
+  return choose_local_tile(shape, 36 << 10, facts, [&](const Tile& tile) {
+    std::int64_t bytes = 4 * lrn_arrays(backward);
+    for (int axis = 0; axis < dimensions; ++axis) {
+      bytes *= with_halo(shape[axis], tile.outputs[axis], backward);
+    }
+    return bytes + std::int64_t{sizeof(TileFrame)};
+  });
+}
+
+GlobalTiling::GlobalTiling(std::int64_t planes, std::int64_t length, std::int64_t units,
+                           bool may_split, const DeviceFacts& facts)
+    : planes(planes), length(length), units(units) {
+  constexpr std::int64_t usual_units = 32;
+  const std::int64_t least_loads = knob("W_LOADS", 8);
+  constexpr std::int64_t most_loads = 512;  // Of a thread: a longer sum would lose accuracy.
+  chunks = divide_up(units, usual_units);
+  group_units = divide_up(units, chunks);
+  const auto slices = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
+      std::clamp<std::int64_t>(length / least_loads, 1, usual_threads / group_units)));
+  log_slices = std::countr_zero<std::uint64_t>(slices);
+  group_planes = static_cast<int>(usual_threads / group_units / slices);
+
+  // A second launch costs as much as a few dozen loads, one after another.
+  const std::int64_t loads = divide_up(length, slices);
+  const std::int64_t wanted = divide_up(std::int64_t{16} * facts.multiprocessors,
+                                        divide_up(planes, group_planes) * chunks);
+  const std::int64_t parts =
+      !may_split || loads < 8 * least_loads
+          ? 1
+          : std::max(std::min(wanted, loads / (2 * least_loads)), divide_up(loads, most_loads));
+  segment_length = divide_up(loads, parts) * slices;
+  segments = divide_up(length, segment_length);
+}
+
+}  // namespace treadle::detail::gpu
