@@ -30,7 +30,10 @@ Case make(Combination& given) {
   if (read_direction(given["dir"]).forward) {
     return {Resampling{src, dst, {}, alg, coordinates, read_post_ops(given, dst)}};
   }
-  return {ResamplingBackward{src, dst, {}, alg, coordinates}};
+  Case problem{ResamplingBackward{src, dst, {}, alg, coordinates}};
+  // Huge values would overflow a sum along one axis before another's weight brings it down.
+  problem.takes_special_values = alg == ResamplingAlg::nearest;
+  return problem;
 }
 
 }  // namespace

@@ -20,58 +20,63 @@ class TiledLrn final : public Routine {
         squares_(squares),
         outer_(outer),
         walk_(device, outer, tile),
-        pitches_(output_pitches(squares.shape)),
         response_(problem.response),
         src_(problem.access(problem.src)),
         diff_dst_(problem.access(problem.diff_dst)),
-        epilogue_(device, std::move(epilogue), bytes_moved(problem.tensors)) {}
+        dst_(device, std::move(epilogue), squares.shape, bytes_moved(problem.tensors)) {}
 
   void run(const Call& call) const override {
     walk_.run([&](std::int64_t begin, std::int64_t end) {
       diff_dst_.slot < 0 ? forward(call, begin, end) : backward(call, begin, end);
-      epilogue_.finish();
+      dst_.finish();
     });
   }
 
  private:
-  BoxReader reader(const Call& call, const Access& tensor) const {
-    return {device_, call.locate(tensor), tensor.type, pitches_};
-  }
-
   void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
-    const BoxReader src = reader(call, src_);
+    const WindowKernels& kernels = squares_.kernels;
+    const BoxReader src = input_reader(device_, call, src_, squares_.shape);
+    float* const direct = squares_.in_place ? dst_.direct(call) : nullptr;
     TileFolder squares(squares_);
     TileBuffer<most_tile_inputs> x;
+    TileBuffer<most_tile_outputs> sums;
     TileBuffer<most_tile_outputs> out;
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const Box box = walk_.box(tile);
       squares.aim(box);
-      squares.run(squares.fetch(src, x.values), out.values);
-      src.read(box, x.values);
-      squares_.kernels.respond(response_, x.values, out.values, box.elements());
-      write_box(call, epilogue_, pitches_, box, out.values);
+      squares.run(squares.fetch(src, x.values), sums.values);
+      if (direct != nullptr) {
+        for_each_run(box, src.pitches, [&](int done, std::int64_t offset, int length) {
+          kernels.respond(response_, call.get<const float>(src_.slot) + offset, sums.values + done,
+                          direct + offset, length);
+        });
+      } else {
+        kernels.respond(response_, src.read(box, x.values), sums.values, out.values, box.elements());
+        dst_.write(call, box, out.values);
+      }
     }
   }
 
   // A gradient has a term from each window that holds its element, and those are worked out first.
   void backward(const Call& call, std::int64_t begin, std::int64_t end) const {
-    const BoxReader src = reader(call, src_);
-    const BoxReader diff_dst = reader(call, diff_dst_);
+    const WindowKernels& kernels = squares_.kernels;
+    const BoxReader src = input_reader(device_, call, src_, squares_.shape);
+    const BoxReader diff_dst = input_reader(device_, call, diff_dst_, squares_.shape);
     TileFolder squares(squares_);
-    TileFolder sums(outer_);
+    TileFolder windows(outer_);
     TileBuffer<most_tile_inputs> x;
     TileBuffer<most_tile_inputs> dy;
+    TileBuffer<most_tile_inputs> sums;
+    TileBuffer<most_tile_inputs> own;
     TileBuffer<most_tile_inputs> terms;
-    TileBuffer<most_tile_outputs> out;
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const Box box = walk_.box(tile);
-      const Box& around = sums.aim(box);
+      const Box& around = windows.aim(box);
       squares.aim(around);
-      squares.run(squares.fetch(src, x.values), terms.values);
-      src.read(around, x.values);
-      diff_dst.read(around, dy.values);
-      squares_.kernels.response_terms(response_, x.values, dy.values, terms.values, around.elements());
-      sums.run(terms.values, out.values);
+      squares.run(squares.fetch(src, x.values), sums.values);
+      kernels.response_terms(response_, src.read(around, x.values), diff_dst.read(around, dy.values),
+                             sums.values, own.values, terms.values, around.elements());
+      windows.run(terms.values, sums.values);
 
       Box middle = box;
       BoxPitches pitches;
@@ -79,11 +84,10 @@ class TiledLrn final : public Routine {
         middle.start[axis] -= around.start[axis];
         pitches[axis] = around.pitch(axis);
       }
-      float* const own = terms.values;
-      BoxReader(device_, dy.values, DType::f32, pitches).read(middle, own);
-      src.read(box, x.values);
-      squares_.kernels.response_gradient(response_, x.values, own, out.values, box.elements());
-      write_box(call, epilogue_, pitches_, box, out.values);
+      const BoxReader own_terms(device_, own.values, DType::f32, pitches, std::ssize(own.values));
+      kernels.response_gradient(response_, src.read(box, x.values), own_terms.read(middle, dy.values),
+                                sums.values, box.elements());
+      dst_.write(call, box, sums.values);
     }
   }
 
@@ -91,11 +95,10 @@ class TiledLrn final : public Routine {
   FoldPlan squares_;
   FoldPlan outer_;
   TileWalk walk_;
-  BoxPitches pitches_;
   window::Response response_;
   Access src_;
   Access diff_dst_;
-  Evaluator<float> epilogue_;
+  BoxWriter dst_;
 };
 
 }  // namespace

@@ -28,9 +28,9 @@ class TiledWindow final : public Routine {
         walk_(device, plan, tile),
         src_(problem.access(problem.src)),
         indices_(problem.access(problem.indices)),
-        epilogue_(device, std::move(epilogue), bytes_moved(problem.tensors)) {
+        dst_(device, std::move(epilogue), plan.shape, bytes_moved(problem.tensors)) {
     if (plan.fold != Fold::max_and_index) return;
-    index_store_.emplace(device, plain_store(indices_.slot, indices_.type, plan.shape.output_count()), 0);
+    index_store_.emplace(device, plain_store(indices_.slot, indices_.type, plan.shape.output_count()), plan.shape, 0);
   }
 
   void run(const Call& call) const override {
@@ -39,8 +39,9 @@ class TiledWindow final : public Routine {
 
  private:
   void run_tiles(const Call& call, std::int64_t begin, std::int64_t end) const {
-    const BoxReader src(device_, call.locate(src_), src_.type, input_pitches(plan_.shape));
-    const BoxPitches pitches = output_pitches(plan_.shape);
+    const BoxReader src = input_reader(device_, call, src_, plan_.shape);
+    const bool selects = plan_.fold == Fold::select;
+    const BoxReader saved = selects ? input_reader(device_, call, indices_, plan_.shape) : src;
     TileFolder folder(plan_);
     TileBuffer<most_tile_inputs> in;
     TileBuffer<most_tile_inputs> indices;
@@ -48,14 +49,13 @@ class TiledWindow final : public Routine {
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const window::Box box = walk_.box(tile);
       const window::Box& read = folder.aim(box);
-      if (plan_.fold == Fold::select) {
-        BoxReader(device_, call.locate(indices_), indices_.type, src.pitches).read(read, indices.values);
-      }
-      folder.run(folder.fetch(src, in.values), out.values, indices.values, indices.values);
-      write_box(call, epilogue_, pitches, box, out.values);
-      if (index_store_) write_box(call, *index_store_, pitches, box, indices.values);
+      float* const target = folder.spills() ? nullptr : dst_.target(call, box);
+      folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values,
+                 selects ? saved.read(read, indices.values) : nullptr, indices.values);
+      if (target == nullptr) dst_.write(call, box, out.values);
+      if (index_store_) index_store_->write(call, box, indices.values);
     }
-    epilogue_.finish();
+    dst_.finish();
   }
 
   const CpuDevice& device_;
@@ -63,8 +63,8 @@ class TiledWindow final : public Routine {
   TileWalk walk_;
   Access src_;
   Access indices_;
-  Evaluator<float> epilogue_;
-  std::optional<Evaluator<float>> index_store_;
+  BoxWriter dst_;
+  std::optional<BoxWriter> index_store_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
+#include <span>
 
 #include "cpu/simd-inl.hpp"
 
@@ -19,7 +20,7 @@ constexpr int lanes = Real::lanes;
 
 template <int N, class Visit>
 TREADLE_MATH void unrolled(const Visit& visit) {
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (int i = 0; i < N; ++i) visit(i);
 }
 
@@ -62,7 +63,7 @@ struct Folding {
     }
   }
 
-  TREADLE_MATH void store(const FoldJob& job, int place, Real denominator) const {
+  TREADLE_MATH void store(const FoldJob& job, std::int64_t place, Real denominator) const {
     (F == Fold::sum && job.divides ? value / denominator : value).store(job.out + place);
     if constexpr (F == Fold::max_and_index) index.store(job.out_indices + place);
   }
@@ -74,152 +75,281 @@ struct Folding {
   }
 };
 
-/// Calls `visit(Constant<N>, at)` for groups of N vectors that cover `size` elements. The last
-/// overlaps the one before, if there is one.
-template <class Visit>
+/// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or 1, that cover `size` elements.
+/// The last overlaps the one before, if there is one.
+template <int Most, class Visit>
 TREADLE_MATH void for_each_group(int size, const Visit& visit) {
-  int at = 0;
-  for (; at + 4 * lanes <= size; at += 4 * lanes) visit(Constant<4>{}, at);
-  for (; at + lanes < size && size >= 2 * lanes; at += 2 * lanes) {
-    visit(Constant<2>{}, std::min(at, size - 2 * lanes));
+  std::int64_t at = 0;
+  for (; at + Most * lanes <= size; at += Most * lanes) visit(Constant<Most>{}, at);
+  if constexpr (Most > 2) {
+    for (; at + 2 * lanes <= size; at += 2 * lanes) visit(Constant<2>{}, at);
   }
-  for (; at < size; at += lanes) visit(Constant<1>{}, std::max(std::min(at, size - lanes), 0));
+  const std::int64_t last = std::max(size - lanes, 0);
+  for (; at < size; at += lanes) visit(Constant<1>{}, std::min(at, last));
 }
 
-template <Fold F, int N>
-TREADLE_MATH void fold_output(const FoldJob& job, const TapLine& row, const TapLine& column,
-                              const Tap* column_taps, int at) {
-  constexpr bool adds = F == Fold::sum || F == Fold::squares;
-  Folding<F> all[N];
-  unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
-  for (int i = row.count - 1; i >= 0; --i) {
-    const Tap outer = job.rows->taps[row.first + i];
-    // Each row has a sum of its own, which keeps those of large windows accurate.
-    Folding<F> part[N];
-    unrolled<N>([&](int u) TREADLE_LAMBDA { part[u] = {adds ? job.initial : all[u].value, all[u].index}; });
-    for (int j = column.count - 1; j >= 0; --j) {
-      const Tap inner = column_taps[j];
-      const std::int64_t offset = std::int64_t{outer.offset} + at + inner.offset;
-      const Real tap = window::is_indexed(F) ? outer.value + inner.value : inner.value;
-      unrolled<N>([&](int u) TREADLE_LAMBDA {
-        part[u].take(Real::load(job.in + offset + u * lanes), tap,
-                     F == Fold::select ? Real::load(job.in_indices + offset + u * lanes) : tap);
-      });
-    }
-    unrolled<N>([&](int u) TREADLE_LAMBDA {
-      all[u] = {adds ? multiply_add(part[u].value, outer.value, all[u].value) : part[u].value,
-                part[u].index};
-    });
+/// Lists of up to so many taps are kept in registers, by loops of their own.
+constexpr int few_taps = 5;
+
+template <int Count = few_taps, class Visit>
+TREADLE_MATH void with_count(int count, const Visit& visit) {
+  if constexpr (Count > 1) {
+    if (count < Count) return with_count<Count - 1>(count, visit);
   }
-  unrolled<N>([&](int u) TREADLE_LAMBDA {
-    all[u].store(job, row.place + column.place + at + u * lanes,
-                 row.denominator * column.denominator);
+  visit(Constant<Count>{});
+}
+
+/// Folds `size` contiguous elements at each of a few taps, which `next()` gives last to first.
+template <Fold F, int Count, class Next>
+TREADLE_MATH void fold_few(const FoldJob& job, int size, int place, float denominator, Next next) {
+  const float* in[Count];
+  const float* saved[Count];
+  Real taps[Count];
+  unrolled<Count>([&](int k) TREADLE_LAMBDA {
+    const Tap tap = next();
+    in[k] = job.in + tap.offset;
+    saved[k] = F == Fold::select ? job.in_indices + tap.offset : in[k];
+    taps[k] = tap.value;
+  });
+  for_each_group<2>(size, [&](auto vectors, std::int64_t first) TREADLE_LAMBDA {
+    unrolled<decltype(vectors)::value>([&](int u) TREADLE_LAMBDA {
+      const std::int64_t at = first + u * lanes;
+      Folding<F> all{job.initial, 0.0F};
+      unrolled<Count>([&](int k) TREADLE_LAMBDA {
+        all.take(Real::load(in[k] + at), taps[k], Real::load(saved[k] + at));
+      });
+      all.store(job, place + at, denominator);
+    });
   });
 }
 
-// Jobs and lines are copied, since the compiler must assume that a vector's store changes them.
 template <Fold F>
-HWY_NOINLINE void fold_channels(const FoldJob job, const TapTable& columns, int channels) {
-  for (int r = 0; r < job.rows->size; ++r) {
-    const TapLine row = job.rows->lines[r];
-    for (int w = 0; w < columns.size; ++w) {
-      const TapLine column = columns.lines[w];
-      for_each_group(channels, [&](auto vectors, int at) TREADLE_LAMBDA {
-        fold_output<F, decltype(vectors)::value>(job, row, column, columns.taps + column.first, at);
+TREADLE_MATH Tap combined(Tap outer, Tap inner) {
+  return {outer.offset + inner.offset,
+          window::is_indexed(F) ? outer.value + inner.value : outer.value * inner.value};
+}
+
+/// N vectors of an output with any number of taps. With `ByRow`, each row has a sum of its own,
+/// which keeps those of large windows accurate.
+template <Fold F, int N, bool ByRow>
+TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
+                            std::span<const Tap> across, std::int64_t at, int place,
+                            float denominator) {
+  Folding<F> all[N];
+  Real totals[N];
+  unrolled<N>([&](int u) TREADLE_LAMBDA {
+    all[u] = {job.initial, 0.0F};
+    totals[u] = job.initial;
+  });
+  for (auto outer = down.rbegin(); outer != down.rend(); ++outer) {
+    for (auto inner = across.rbegin(); inner != across.rend(); ++inner) {
+      const Tap tap = combined<F>(*outer, *inner);
+      const float* in = job.in + tap.offset + at;
+      const float* saved = F == Fold::select ? job.in_indices + tap.offset + at : in;
+      unrolled<N>([&](int u) TREADLE_LAMBDA {
+        all[u].take(Real::load(in + u * lanes), tap.value, Real::load(saved + u * lanes));
+      });
+    }
+    if constexpr (ByRow) {
+      unrolled<N>([&](int u) TREADLE_LAMBDA {
+        totals[u] = totals[u] + all[u].value;
+        all[u].value = job.initial;
+      });
+    }
+  }
+  unrolled<N>([&](int u) TREADLE_LAMBDA {
+    if constexpr (ByRow) all[u].value = totals[u];
+    all[u].store(job, place + at + u * lanes, denominator);
+  });
+}
+
+template <Fold F>
+HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
+                           std::span<const Tap> across, int size, int place, float denominator) {
+  const FoldJob job = shared;
+  if constexpr (F == Fold::sum || F == Fold::squares) {
+    if (down.size() * across.size() > window::longest_sum) {
+      return for_each_group<4>(size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
+        fold_many<F, decltype(vectors)::value, true>(job, down, across, at, place, denominator);
+      });
+    }
+  }
+  constexpr int most = F == Fold::max_and_index ? 4 : 8;  // What the registers hold.
+  for_each_group<most>(size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
+    fold_many<F, decltype(vectors)::value, false>(job, down, across, at, place, denominator);
+  });
+}
+
+// Jobs are copied, since the compiler must assume that a vector's store changes them.
+template <Fold F>
+HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, int channels) {
+  const FoldJob job = shared;
+  for (const TapLine row : job.rows->used()) {
+    const std::span<const Tap> down = job.rows->taps_of(row);
+    for (const TapLine column : columns.used()) {
+      const std::span<const Tap> across = columns.taps_of(column);
+      const int place = row.place + column.place;
+      const float denominator = row.denominator * column.denominator;
+      const int count = row.count * column.count;
+      if (count == 0 || count > few_taps) {
+        fold_any<F>(shared, down, across, channels, place, denominator);
+        continue;
+      }
+      const auto next = [&, i = row.count - 1, j = column.count]() mutable TREADLE_LAMBDA {
+        if (j == 0) {
+          j = column.count;
+          --i;
+        }
+        return combined<F>(down[i], across[--j]);
+      };
+      with_count(count, [&](auto taps) TREADLE_LAMBDA {
+        fold_few<F, decltype(taps)::value>(job, channels, place, denominator, next);
       });
     }
   }
 }
 
 template <Fold F>
-HWY_NOINLINE void fold_rows(const FoldJob job, int size) {
-  for (int r = 0; r < job.rows->size; ++r) {
-    const Tap* taps = job.rows->taps + job.rows->lines[r].first;
-    const int count = job.rows->lines[r].count;
-    float* out = job.out + r * size;
-    for_each_group(size, [&](auto vectors, int at) TREADLE_LAMBDA {
-      constexpr int N = decltype(vectors)::value;
-      Folding<F> all[N];
-      unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
-      for (int i = 0; i < count; ++i) {
-        const float* in = job.in + taps[i].offset + at;
-        const Real tap = taps[i].value;
-        unrolled<N>([&](int u) TREADLE_LAMBDA { all[u].take(Real::load(in + u * lanes), tap, tap); });
-      }
-      unrolled<N>([&](int u) TREADLE_LAMBDA { all[u].value.store(out + at + u * lanes); });
+HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
+  FoldJob job = shared;
+  job.divides = false;
+  const TapTable& rows = *job.rows;
+  for (int r = 0; r < rows.size; r += rows.alike[r]) {
+    const std::span<const Tap> down = rows.taps_of(rows.lines[r]);
+    const int count = rows.lines[r].count;
+    if (count == 0 || count > few_taps) {
+      const Tap itself{0, 1};
+      fold_any<F>(FoldJob(job), down, {&itself, 1}, rows.alike[r] * size, r * size, 1);
+      continue;
+    }
+    const auto next = [&, i = count]() mutable TREADLE_LAMBDA { return down[--i]; };
+    with_count(count, [&](auto taps) TREADLE_LAMBDA {
+      fold_few<F, decltype(taps)::value>(job, rows.alike[r] * size, r * size, 1, next);
     });
   }
 }
 
-/// Calls `visit(read)`, where `read(base)` gives the lanes' inputs of one tap.
+using Spread = LaneTable::Spread;
+
+/// Reads the lanes' inputs of one tap.
+template <Spread S>
+struct LaneReader {
+  Ints order;
+
+  TREADLE_MATH Real operator()(const float* base) const {
+    const FloatTag tag;
+    if constexpr (S == Spread::in_order) {
+      return Real::load(base);
+    } else if constexpr (S == Spread::one_vector) {
+      return hn::TableLookupLanes(hn::LoadU(tag, base), hn::IndicesFromVec(tag, order));
+    } else if constexpr (S == Spread::two_vectors) {
+      return hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, base), hn::LoadU(tag, base + lanes),
+                                      hn::IndicesFromVec(tag, order));
+    } else {
+      return hn::GatherIndex(tag, base, order);
+    }
+  }
+};
+
 template <class Visit>
-TREADLE_MATH void with_reader(LaneTable::Spread spread, const std::int32_t* offsets,
-                              const Visit& visit) {
-  using enum LaneTable::Spread;
-  const FloatTag tag;
-  if (spread == in_order) {
-    visit([](const float* base) TREADLE_LAMBDA { return Real::load(base); });
-  } else if (spread == one_vector) {
-    const auto order = hn::SetTableIndices(tag, offsets);
-    visit([&](const float* base) TREADLE_LAMBDA {
-      return Real(hn::TableLookupLanes(hn::LoadU(tag, base), order));
-    });
-  } else if (spread == two_vectors) {
-    const auto order = hn::SetTableIndices(tag, offsets);
-    visit([&](const float* base) TREADLE_LAMBDA {
-      return Real(hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, base), hn::LoadU(tag, base + lanes), order));
-    });
-  } else {
-    const Ints order = hn::Load(IntTag(), offsets);
-    visit([&](const float* base) TREADLE_LAMBDA { return Real(hn::GatherIndex(tag, base, order)); });
+TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
+  switch (spread) {
+    case Spread::in_order: return visit(Constant<Spread::in_order>{});
+    case Spread::one_vector: return visit(Constant<Spread::one_vector>{});
+    case Spread::two_vectors: return visit(Constant<Spread::two_vectors>{});
+    default: return visit(Constant<Spread::far>{});
   }
 }
 
-/// N rows from row r on, which share the work of reading the table. They have as many taps.
-template <Fold F, int N>
-TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int pitch, int r) {
+/// One vector of every row, with its few taps in registers.
+template <Fold F, Spread S, int Count>
+HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v, int pitch) {
+  const FoldJob job = shared;
+  const TapLine vector = columns.vectors[v];
+  LaneReader<S> readers[Count];
+  Real taps[Count];
+  const float* in[Count];
+  unrolled<Count>([&](int k) TREADLE_LAMBDA {
+    const int j = vector.first + Count - 1 - k;
+    readers[k].order = hn::Load(IntTag(), columns.offsets + j * lanes);
+    taps[k] = Real::load(columns.values + j * lanes);
+    in[k] = job.in + columns.bases[j];
+  });
+  const Real denominator = Real::load(columns.denominators + v * lanes);
+  std::int64_t at = 0;
+  for (const TapLine& row : job.rows->used()) {
+    Folding<F> all{job.initial, 0.0F};
+    unrolled<Count>([&](int k) TREADLE_LAMBDA { all.take_present(readers[k](in[k] + at), taps[k], taps[k]); });
+    all.store(job, row.place + vector.place, denominator * row.denominator);
+    at += pitch;
+  }
+}
+
+/// One vector of N rows from row r on, which share the work of reading the table. If the fold is
+/// indexed, they have as many taps.
+template <Fold F, Spread S, int N>
+TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v, int pitch, int r) {
   constexpr bool indexed = window::is_indexed(F);
   const TapLine* rows = job.rows->lines + r;
-  for (int v = 0; v < columns.size; ++v) {
-    const TapLine vector = columns.vectors[v];
-    Folding<F> all[N];
-    unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
-    for (int i = indexed ? rows[0].count - 1 : 0; i >= 0; --i) {
-      Tap outer[N];
-      unrolled<N>([&](int u) TREADLE_LAMBDA {
-        outer[u] = indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * pitch, 0};
-      });
-      for (int j = vector.first + vector.count - 1; j >= vector.first; --j) {
-        const Real tap = Real::load(columns.values + j * lanes);
-        const int base = columns.taps[j].base;
-        with_reader(columns.taps[j].spread, columns.offsets + j * lanes, [&](auto read) TREADLE_LAMBDA {
-          unrolled<N>([&](int u) TREADLE_LAMBDA {
-            all[u].take_present(read(job.in + base + outer[u].offset),
-                                indexed ? tap + outer[u].value : tap,
-                                F == Fold::select ? read(job.in_indices + base + outer[u].offset) : tap);
-          });
-        });
-      }
-    }
-    const Real denominator = Real::load(columns.denominators + v * lanes);
+  const TapLine vector = columns.vectors[v];
+  Folding<F> all[N];
+  unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
+  for (int i = indexed ? rows[0].count - 1 : 0; i >= 0; --i) {
+    std::int64_t offsets[N];
+    Real numbers[N];
     unrolled<N>([&](int u) TREADLE_LAMBDA {
-      all[u].store(job, rows[u].place + vector.place, denominator * rows[u].denominator);
+      const Tap outer = indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * pitch, 0};
+      offsets[u] = outer.offset;
+      numbers[u] = outer.value;
     });
+    for (std::int64_t j = vector.first + vector.count - 1; j >= vector.first; --j) {
+      const Real tap = Real::load(columns.values + j * lanes);
+      const LaneReader<S> read{hn::Load(IntTag(), columns.offsets + j * lanes)};
+      const float* in = job.in + columns.bases[j];
+      const float* saved = F == Fold::select ? job.in_indices + columns.bases[j] : in;
+      unrolled<N>([&](int u) TREADLE_LAMBDA {
+        all[u].take_present(read(in + offsets[u]), indexed ? tap + numbers[u] : tap,
+                            F == Fold::select ? read(saved + offsets[u]) : tap);
+      });
+    }
+  }
+  const Real denominator = Real::load(columns.denominators + v * lanes);
+  unrolled<N>([&](int u) TREADLE_LAMBDA {
+    all[u].store(job, rows[u].place + vector.place, denominator * rows[u].denominator);
+  });
+}
+
+/// One vector of every row, with any number of taps.
+template <Fold F, Spread S>
+HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v, int pitch) {
+  const FoldJob job = shared;
+  const TapTable& rows = *job.rows;
+  for (int r = 0; r < rows.size;) {
+    if ((window::is_indexed(F) ? rows.alike[r] : rows.size - r) >= 4) {
+      fold_lane_rows<F, S, 4>(job, columns, v, pitch, r);
+      r += 4;
+    } else {
+      fold_lane_rows<F, S, 1>(job, columns, v, pitch, r++);
+    }
   }
 }
 
 template <Fold F>
-HWY_NOINLINE void fold_lanes(const FoldJob job, const LaneTable& columns, int pitch) {
-  const TapTable& rows = *job.rows;
-  const auto is_alike = [&](int a, int b) { return rows.lines[a].count == rows.lines[b].count; };
-  for (int r = 0; r < rows.size;) {
-    if (r + 4 <= rows.size && (!window::is_indexed(F) || (is_alike(r, r + 1) && is_alike(r, r + 2) &&
-                                                          is_alike(r, r + 3)))) {
-      fold_lane_rows<F, 4>(job, columns, pitch, r);
-      r += 4;
-    } else {
-      fold_lane_rows<F, 1>(job, columns, pitch, r++);
-    }
+HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, int pitch) {
+  constexpr int few = 4;  // Each takes up to three registers.
+  for (int v = 0; v < columns.size; ++v) {
+    const int count = columns.vectors[v].count;
+    with_spread(columns.spreads[v], [&](auto spread) TREADLE_LAMBDA {
+      constexpr Spread S = decltype(spread)::value;
+      if constexpr ((F == Fold::sum || F == Fold::max) && S != Spread::far) {
+        if (count > 0 && count <= few) {
+          return with_count<few>(count, [&](auto taps) TREADLE_LAMBDA {
+            fold_strip<F, S, decltype(taps)::value>(job, columns, v, pitch);
+          });
+        }
+      }
+      fold_any_strip<F, S>(job, columns, v, pitch);
+    });
   }
 }
 
@@ -245,39 +375,59 @@ HWY_NOINLINE void fold_runs(const float* in, int runs, int length, float* out) {
   }
 }
 
-HWY_NOINLINE Real any_power(Real base, float beta) { return scaled_pow(1, base, -beta); }
-
-/// base^-beta. Nearly every network has beta = 3/4, which needs no logarithm.
-TREADLE_MATH Real inverse_power(Real base, float beta) {
-  if (!HWY_ARCH_X86 || beta != 0.75F) return any_power(base, beta);
-  // From x86's roots of 12 bits, t is nearly base^-1/4, and a series corrects its cube.
+/// base^-3/4, or a NaN if the base is not a positive normal number. From x86's roots of 12 bits, t
+/// is nearly base^-1/4, and a series corrects its cube.
+TREADLE_MATH Real usual_power(Real base) {
   const Real root = hn::ApproximateReciprocalSqrt(base.v);
   const Real t = root * Real(hn::ApproximateReciprocalSqrt(root.v));
   const Real square = t * t;
   const Real cube = square * t;
   const Real miss = fma(-(base * square), square, Real(1.0F));
-  const Real power = multiply_add(cube * miss, multiply_add(miss, 0.65625F, 0.75F), cube);
-  const auto usual = (base > 0x1p-120F) & (base < 0x1p120F);
-  return hn::AllTrue(FloatTag(), usual.m) ? power : select(usual, power, any_power(base, beta));
+  return multiply_add(cube * miss, multiply_add(miss, 0.65625F, 0.75F), cube);
 }
 
-void respond(window::Response response, const float* x, float* sums, int count) {
-  // What lies past the end must not take the slow way.
-  Real(0.0F).store(sums + count);
-  for (int i = 0; i < count; i += lanes) {
-    const Real base = multiply_add(Real::load(sums + i), response.factor, response.k);
-    (Real::load(x + i) * inverse_power(base, response.beta)).store(sums + i);
+/// Calls `use(at, base, base^-beta)` for each vector of sums, maybe twice. Nearly every network has
+/// beta = 3/4, which needs no logarithm.
+template <class Use>
+TREADLE_MATH void for_each_power(window::Response response, const float* sums, int count,
+                                 const Use& use) {
+  const auto base_at = [&](std::int64_t at) TREADLE_LAMBDA {
+    return multiply_add(Real::load(sums + at), response.factor, response.k);
+  };
+  const bool usual = HWY_ARCH_X86 && response.beta == 0.75F;
+  if (usual) {
+    Real total = 0.0F;
+    for_each_group<2>(count, [&](auto vectors, std::int64_t first) TREADLE_LAMBDA {
+      unrolled<decltype(vectors)::value>([&](int u) TREADLE_LAMBDA {
+        const Real base = base_at(first + u * lanes);
+        const Real power = usual_power(base);
+        total = total + power;
+        use(first + u * lanes, base, power);
+      });
+    });
+    if (hn::AllFalse(FloatTag(), is_nan(total).m)) return;
+  }
+  for (int next = 0; next < count; next += lanes) {
+    const int at = std::min(next, std::max(count - lanes, 0));
+    const Real base = base_at(at);
+    const Real quick = usual ? usual_power(base) : Real(not_a_number);
+    use(at, base, select(is_nan(quick), scaled_pow(1, base, -response.beta), quick));
   }
 }
 
-void response_terms(window::Response response, const float* x, float* dy, float* sums, int count) {
-  Real(0.0F).store(sums + count);
-  for (int i = 0; i < count; i += lanes) {
-    const Real base = multiply_add(Real::load(sums + i), response.factor, response.k);
-    const Real scaled = Real::load(dy + i) * inverse_power(base, response.beta);
-    scaled.store(dy + i);
-    (scaled * Real::load(x + i) / base).store(sums + i);
-  }
+void respond(window::Response response, const float* x, const float* sums, float* out, int count) {
+  for_each_power(response, sums, count, [=](std::int64_t at, Real, Real power) TREADLE_LAMBDA {
+    (Real::load(x + at) * power).store(out + at);
+  });
+}
+
+void response_terms(window::Response response, const float* x, const float* dy, const float* sums,
+                    float* own, float* terms, int count) {
+  for_each_power(response, sums, count, [=](std::int64_t at, Real base, Real power) TREADLE_LAMBDA {
+    const Real scaled = Real::load(dy + at) * power;
+    scaled.store(own + at);
+    (scaled * Real::load(x + at) / base).store(terms + at);
+  });
 }
 
 void response_gradient(window::Response response, const float* x, const float* own, float* terms,

@@ -2,8 +2,10 @@
 
 // The window family's loops, which are compiled for each instruction set. They work on f32.
 
+#include <span>
+
+#include "core/window_problem.hpp"
 #include "cpu/kernels.hpp"
-#include "math/window_tile.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -19,8 +21,16 @@ struct TapTable {
   static constexpr int most_lines = 512;
   static constexpr int most_taps = 2048;
 
+  std::span<const TapLine> used() const { return {lines, lines + size}; }
+  std::span<const window::Tap> taps_of(const TapLine& line) const {
+    return {taps + line.first, taps + line.first + line.count};
+  }
+
   int size = 0;
   TapLine lines[most_lines];
+  /// For rows that are folded by lanes: how many from this one on can be taken together. Those of
+  /// an indexed fold have as many taps, and others have the same taps, each a row further on.
+  int alike[most_lines];
   window::Tap taps[most_taps];
 };
 
@@ -32,16 +42,13 @@ struct LaneTable {
   /// The value of a lane that lacks the tap. It stays negative when a row's number is added.
   static constexpr float absent = -0x1p30F;
 
-  /// How the lanes' inputs lie, from `base` on.
+  /// How the lanes' inputs lie, from their base on.
   enum class Spread : std::uint8_t { in_order, one_vector, two_vectors, far };
-  struct VectorTap {
-    int base;
-    Spread spread;
-  };
 
   int size = 0;
   TapLine vectors[most_row / least_lanes];
-  VectorTap taps[most_values / least_lanes];
+  Spread spreads[most_row / least_lanes];
+  int bases[most_values / least_lanes];
   // A vector for each tap.
   alignas(cache_line) std::int32_t offsets[most_values];
   alignas(cache_line) float values[most_values];
@@ -71,13 +78,13 @@ struct WindowKernels {
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
   void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
 
-  // These take padded arrays. `sums` are of squares, and are replaced.
-  /// sums = LRN's result
-  void (*respond)(window::Response response, const float* x, float* sums, int count);
-  /// dy *= base^-beta, and then sums = dy * x / base
-  void (*response_terms)(window::Response response, const float* x, float* dy, float* sums,
-                         int count);
-  /// terms = own - 2 * factor * beta * x * terms
+  // In these, `sums` are of squares, and outputs overlap no input.
+  /// out = LRN's result
+  void (*respond)(window::Response response, const float* x, const float* sums, float* out, int count);
+  /// own = dy * base^-beta, and terms = own * x / base
+  void (*response_terms)(window::Response response, const float* x, const float* dy,
+                         const float* sums, float* own, float* terms, int count);
+  /// terms = own - 2 * factor * beta * x * terms, in padded arrays.
   void (*response_gradient)(window::Response response, const float* x, const float* own,
                             float* terms, int count);
 };

@@ -12,36 +12,20 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
+bool is_contiguous(const Box& box, const BoxPitches& pitches) {
+  for (int axis = 0; axis < dimensions; ++axis) {
+    if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 std::int64_t offset_of(const Box& box, const BoxPitches& pitches) {
   std::int64_t offset = 0;
   for (int axis = 0; axis < dimensions; ++axis) offset += box.start[axis] * pitches[axis];
   return offset;
 }
-
-/// Calls `visit(done, offset, length)` for the box's contiguous runs in an array.
-template <class Visit>
-void for_each_run(const Box& box, const BoxPitches& pitches, const Visit& visit) {
-  const int elements = box.elements();
-  int outer = width;
-  int length = box.count[channels];
-  for (; outer >= 0 && (pitches[outer] == length || box.count[outer] == 1); --outer) {
-    length *= box.count[outer];
-  }
-  int position[dimensions] = {};
-  std::int64_t offset = offset_of(box, pitches);
-  for (int done = 0; done < elements; done += length) {
-    visit(done, offset, length);
-    for (int axis = outer; axis >= 0; --axis) {
-      offset += pitches[axis];
-      if (++position[axis] < box.count[axis]) break;
-      offset -= std::exchange(position[axis], 0) * pitches[axis];
-    }
-  }
-}
-
-}  // namespace
-
-BoxPitches input_pitches(const window::Shape& shape) { return output_pitches(shape.transposed()); }
 
 BoxPitches output_pitches(const window::Shape& shape) {
   BoxPitches pitches;
@@ -50,23 +34,46 @@ BoxPitches output_pitches(const window::Shape& shape) {
 }
 
 BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
-                     const BoxPitches& pitches)
+                     const BoxPitches& pitches, std::int64_t size)
     : data(static_cast<const std::byte*>(data)),
-      element_size(size_of(type)),
+      type(type),
       load(device.map.narrow.load(type)),
-      pitches(pitches) {}
+      pitches(pitches),
+      size(size) {}
 
-void BoxReader::read(const Box& box, float* out) const {
+const float* BoxReader::read(const Box& box, float* buffer) const {
+  if (type == DType::f32 && is_contiguous(box, pitches)) {
+    const std::int64_t offset = offset_of(box, pitches);
+    if (offset + box.elements() + granule <= size) return reinterpret_cast<const float*>(data) + offset;
+  }
   for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
-    load(data + offset * element_size, out + done, length);
+    load(data + offset * size_of(type), buffer + done, length);
   });
+  return buffer;
 }
 
-void write_box(const Call& call, const Evaluator<float>& epilogue, const BoxPitches& pitches,
-               const Box& box, const float* values) {
-  for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
-    epilogue.for_each_block(call, offset, offset + length, [&](auto index, auto count) {
-      epilogue.run(call, index, count, values + done + (index - offset));
+BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& tensor,
+                       const window::Shape& shape) {
+  const window::Shape inputs = shape.transposed();
+  return {device, call.locate(tensor), tensor.type, output_pitches(inputs), inputs.output_count()};
+}
+
+BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
+                     std::size_t bytes)
+    : epilogue_(device, std::move(program), bytes), pitches_(output_pitches(shape)) {
+  const Program& own = epilogue_.program();
+  direct_ = own.steps.empty() && own.is_dense(own.dst) && own.dst.type == DType::f32 &&
+            !device.should_stream(bytes);
+}
+
+float* BoxWriter::target(const Call& call, const Box& box) const {
+  return direct_ && is_contiguous(box, pitches_) ? direct(call) + offset_of(box, pitches_) : nullptr;
+}
+
+void BoxWriter::write(const Call& call, const Box& box, const float* values) const {
+  for_each_run(box, pitches_, [&](int done, std::int64_t offset, int length) {
+    epilogue_.for_each_block(call, offset, offset + length, [&](auto index, auto count) {
+      epilogue_.run(call, index, count, values + done + (index - offset));
     });
   });
 }
@@ -167,10 +174,23 @@ void TileFolder::list_rows() {
   for (int i = taps; i < taps * out_.count[planes]; ++i) {
     rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
   }
-  // Rows with as many taps go together, unless each must overwrite what the one before spilled.
-  if (indexed && !plan_.wide && row_size >= plan_.kernels.lanes) {
+  if (!plan_.wide) group_rows();
+}
+
+void TileFolder::group_rows() {
+  const bool indexed = window::is_indexed(plan_.fold);
+  // Rows that spill must stay in order, so that each overwrites what the one before left.
+  if (indexed && !spills()) {
     std::ranges::sort(rows_.lines, rows_.lines + rows_.size, {},
                       [](const TapLine& line) { return std::pair(line.count, line.place); });
+  }
+  const auto follows = [&](window::Tap a, window::Tap b) {
+    return indexed || (b.offset == a.offset + pitches_[height] && b.value == a.value);
+  };
+  rows_.alike[rows_.size - 1] = 1;
+  for (int r = rows_.size - 2; r >= 0; --r) {
+    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]), rows_.taps_of(rows_.lines[r + 1]), follows);
+    rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
   }
 }
 
@@ -210,6 +230,7 @@ void TileFolder::list_lanes() {
       }
     }
     lanes_.vectors[v] = {next, count, place, 1};
+    lanes_.spreads[v] = in_order;
 
     for (int j = 0; j < count; ++j, ++next) {
       std::int32_t* offsets = lanes_.offsets + next * lanes;
@@ -227,18 +248,23 @@ void TileFolder::list_lanes() {
         offsets[i] = offsets[i] == none ? 0 : offsets[i] - base;
         farthest = std::max(farthest, offsets[i]);
       }
-      lanes_.taps[next] = {base, ordered                ? in_order
-                                 : farthest < lanes     ? one_vector
-                                 : farthest < 2 * lanes ? two_vectors
-                                                        : far};
+      lanes_.bases[next] = base;
+      const LaneTable::Spread spread = ordered                ? in_order
+                                       : farthest < lanes     ? one_vector
+                                       : farthest < 2 * lanes ? two_vectors
+                                                              : far;
+      lanes_.spreads[v] = std::max(lanes_.spreads[v], spread);
     }
   }
 }
 
 const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
   if (plan_.in_place) return reinterpret_cast<const float*>(src.data) + offset_of(in_, src.pitches);
-  src.read(in_, buffer);
-  return buffer;
+  return src.read(in_, buffer);
+}
+
+bool TileFolder::spills() const {
+  return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
 }
 
 void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices) {

@@ -3,6 +3,7 @@
 // How the window family walks its tensors on the CPU: a tile at a time, as f32 in the cache.
 
 #include <array>
+#include <utility>
 
 #include "core/window_problem.hpp"
 #include "cpu/evaluator.hpp"
@@ -21,23 +22,69 @@ struct alignas(cache_line) TileBuffer {
 
 /// The distances between neighbours along each axis.
 using BoxPitches = std::array<std::int64_t, window::dimensions>;
-BoxPitches input_pitches(const window::Shape& shape);
 BoxPitches output_pitches(const window::Shape& shape);
 
-/// Copies boxes of an array into dense arrays of f32.
+std::int64_t offset_of(const window::Box& box, const BoxPitches& pitches);
+
+/// Calls `visit(done, offset, length)` for the box's contiguous runs in an array.
+template <class Visit>
+void for_each_run(const window::Box& box, const BoxPitches& pitches, const Visit& visit) {
+  const int elements = box.elements();
+  int outer = window::width;
+  int length = box.count[window::channels];
+  for (; outer >= 0 && (pitches[outer] == length || box.count[outer] == 1); --outer) {
+    length *= box.count[outer];
+  }
+  int position[window::dimensions] = {};
+  std::int64_t offset = offset_of(box, pitches);
+  for (int done = 0; done < elements; done += length) {
+    visit(done, offset, length);
+    for (int axis = outer; axis >= 0; --axis) {
+      offset += pitches[axis];
+      if (++position[axis] < box.count[axis]) break;
+      offset -= std::exchange(position[axis], 0) * pitches[axis];
+    }
+  }
+}
+
+/// Gives boxes of an array of `size` elements as dense, padded arrays of f32.
 struct BoxReader {
-  BoxReader(const CpuDevice& device, const void* data, DType type, const BoxPitches& pitches);
-  void read(const window::Box& box, float* out) const;
+  BoxReader(const CpuDevice& device, const void* data, DType type, const BoxPitches& pitches,
+            std::int64_t size);
+  /// In the array itself if it can be, or else copied to `buffer`.
+  const float* read(const window::Box& box, float* buffer) const;
 
   const std::byte* data;
-  int element_size;
+  DType type;
   BlockKernels<float>::Load load;
   BoxPitches pitches;
+  std::int64_t size;
 };
 
-/// Sends a box through an epilogue.
-void write_box(const Call& call, const Evaluator<float>& epilogue, const BoxPitches& pitches,
-               const window::Box& box, const float* values);
+BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& tensor,
+                       const window::Shape& shape);
+
+/// Sends boxes of results through an epilogue.
+class BoxWriter {
+ public:
+  /// `bytes` is what the whole call moves.
+  BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape, std::size_t bytes);
+
+  /// The destination, if results are best computed right there.
+  float* direct(const Call& call) const {
+    return direct_ ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) : nullptr;
+  }
+  /// Where to compute a box as a dense array, with nothing written past it. Null: in a buffer.
+  float* target(const Call& call, const window::Box& box) const;
+  void write(const Call& call, const window::Box& box, const float* values) const;
+  /// Ends a task.
+  void finish() const { epilogue_.finish(); }
+
+ private:
+  Evaluator<float> epilogue_;
+  BoxPitches pitches_;
+  bool direct_;
+};
 
 /// How a problem's tiles are folded.
 struct FoldPlan {
@@ -68,12 +115,15 @@ class TileFolder {
   const window::Box& aim(const window::Box& out);
   /// The inputs, in the tensor or else copied to `buffer`.
   const float* fetch(const BoxReader& src, float* buffer) const;
+  /// Whether `run` writes past the box's outputs.
+  bool spills() const;
   void run(const float* in, float* out, const float* in_indices = nullptr,
            float* out_indices = nullptr);
 
  private:
   bool has_same_taps(int axis, const window::Box& out) const;
   void list_rows();
+  void group_rows();
   void list_columns();
   void list_lanes();
 

@@ -119,7 +119,7 @@ struct ShortLrnKernel : ShortLrn {
     const T* from = reinterpret_cast<const T*>(tensor) + place.offset;
     const std::int64_t start = Flat ? place.offset : place.position;
     const int behind = static_cast<int>(at_most<std::int64_t>(start, Halo));
-    const int left = static_cast<int>(at_most<std::int64_t>((Flat ? elements : size) - start, lanes + Halo));
+    const int left = static_cast<int>(at_most<std::int64_t>((Flat ? elements : size.value) - start, lanes + Halo));
     Lanes<float, lanes + 2 * Halo> values;
     unrolled<lanes + 2 * Halo>([&](int i) {
       const int lane = i - Halo;

@@ -122,7 +122,7 @@ class GlobalWindowRoutine final : public Routine {
     scalar_ = variant(global.length, global.channels, false);
     if (global.channels % lanes == 0) vector_ = variant(global.length, global.channels / lanes, false);
     if (global.channels == 1 && global.length % lanes == 0) vector_ = variant(global.length / lanes, 1, true);
-    const int segments = std::max<int>(scalar_.first.tiling.segments, vector_ ? vector_->first.tiling.segments : 1);
+    const int segments = std::max<int>(scalar_.first.tiling.segments, vector_ ? vector_->first.tiling.segments.value : 1);
     if (segments > 1) reserve(global.planes * segments * global.channels * sizeof(float));
   }
 
@@ -176,7 +176,7 @@ Answer plan_global_window(const Planner& planner, const WindowProblem& problem) 
   if (problem.desc(problem.src).dtype() == DType::s32) return "it has no kernel for s32";
   auto routine = std::make_unique<GlobalWindowRoutine>(problem, *global, facts_of(planner));
   if (!std::in_range<int>(routine->most_groups())) return "there are too many planes";
-  return routine;
+  return {std::move(routine)};
 }
 
 }  // namespace treadle::detail::gpu

@@ -238,8 +238,8 @@ struct StagedWindowKernel : StagedWindow {
   }
 
   TREADLE_DEVICE void run_epilogue(Item item, const TileFrame& frame, const float* out) const {
-    const int runs = inputs.splits_channels ? tables.columns : 1;
-    const int run_pitch = inputs.splits_channels ? channels : tables.columns * channels;
+    const int runs = inputs.splits_channels ? tables.columns.value : 1;
+    const int run_pitch = inputs.splits_channels ? channels.value : tables.columns * channels;
     const int run_length = frame.out.count[window::channels] * (inputs.splits_channels ? 1 : frame.out.count[window::width]);
     const int quads = (run_length + quad - 1) / quad;
     const std::int64_t out_offset = offset_from(frame.out_offsets);
