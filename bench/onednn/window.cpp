@@ -37,7 +37,8 @@ algorithm algorithm_of(PoolingAlg alg) {
 }
 
 algorithm algorithm_of(ResamplingAlg alg) {
-  return alg == ResamplingAlg::linear ? algorithm::resampling_linear : algorithm::resampling_nearest;
+  return alg == ResamplingAlg::linear ? algorithm::resampling_linear
+                                      : algorithm::resampling_nearest;
 }
 
 template <class Op>
@@ -61,7 +62,8 @@ template <class Op>
 dnnl::resampling_forward::primitive_desc resampling(const Call& call, const Op& op,
                                                     const TensorDesc& src, const TensorDesc& dst) {
   if (op.coordinates != Coordinates::half_pixel) throw Refusal("oneDNN has only half pixels");
-  return {call.engine, training, algorithm_of(op.alg), translate(src), translate(dst), call.attributes};
+  return {call.engine,    training,       algorithm_of(op.alg),
+          translate(src), translate(dst), call.attributes};
 }
 
 template <class Op>
@@ -70,8 +72,8 @@ dnnl::lrn_forward::primitive_desc lrn(const Call& call, const Op& op, dnnl::prop
   if (op.full_window && op.size % 2 == 0) throw Refusal("oneDNN's windows are centred");
   const algorithm alg = op.alg == LrnAlg::across_channels ? algorithm::lrn_across_channels
                                                           : algorithm::lrn_within_channel;
-  return {call.engine, kind,     alg,     translate(op.src), translate(dst),
-          op.size,     op.alpha, op.beta, op.k,              call.attributes};
+  return {call.engine, kind,    alg,  translate(op.src), translate(dst), op.size,
+          op.alpha,    op.beta, op.k, call.attributes};
 }
 
 }  // namespace
@@ -101,8 +103,8 @@ void build(Call& call, const Resampling& op) {
 
 void build(Call& call, const ResamplingBackward& op) {
   const auto forward = resampling(call, op, op.diff_src, op.diff_dst);
-  const dnnl::resampling_backward::primitive_desc desc(call.engine, algorithm_of(op.alg), translate(op.diff_src),
-                                                       translate(op.diff_dst), forward);
+  const dnnl::resampling_backward::primitive_desc desc(
+      call.engine, algorithm_of(op.alg), translate(op.diff_src), translate(op.diff_dst), forward);
   call.finish(desc, DNNL_ARG_DIFF_DST, op.diff_dst, DNNL_ARG_DIFF_SRC, op.diff_src);
 }
 
@@ -114,9 +116,9 @@ void build(Call& call, const Lrn& op) {
 
 void build(Call& call, const LrnBackward& op) {
   const auto forward = lrn(call, op, training, op.diff_dst);
-  const dnnl::lrn_backward::primitive_desc desc(call.engine, forward.get_algorithm(),
-                                                translate(op.diff_src), translate(op.diff_dst),
-                                                translate(op.src), op.size, op.alpha, op.beta, op.k, forward);
+  const dnnl::lrn_backward::primitive_desc desc(
+      call.engine, forward.get_algorithm(), translate(op.diff_src), translate(op.diff_dst),
+      translate(op.src), op.size, op.alpha, op.beta, op.k, forward);
   call.finish(desc, DNNL_ARG_DIFF_DST, op.diff_dst, DNNL_ARG_DIFF_SRC, op.diff_src);
   run_forward(call, forward, op.src, op.diff_dst);
 }

@@ -41,10 +41,12 @@ std::int64_t read_axis(const Keys& keys, char letter, Pooling& op) {
   const auto needed = [&](std::int64_t out) { return (out - 1) * stride + extent - in; };
 
   const bool sized = keys.size(key('o'), 0) > 0;
-  const std::int64_t begin = value('p', sized && !op.ceil_mode ? needed(keys.size(key('o'))) / 2 : 0);
+  const std::int64_t begin =
+      value('p', sized && !op.ceil_mode ? needed(keys.size(key('o'))) / 2 : 0);
   std::int64_t end = value('e', begin);
-  const std::int64_t out =
-      sized ? keys.size(key('o')) : detail::pooled_size(in, extent, stride, begin, end, op.ceil_mode);
+  const std::int64_t out = sized
+                               ? keys.size(key('o'))
+                               : detail::pooled_size(in, extent, stride, begin, end, op.ceil_mode);
   if (!keys.has(key('e')) && !op.ceil_mode && out > 0) end = needed(out) - begin;
   op.kernel.push_back(kernel);
   op.strides.push_back(stride);
@@ -60,21 +62,25 @@ PoolingBackward gradient_of(const Pooling& op) {
 }
 
 Case make(Combination& given) {
-  const Keys keys(given.descriptor,
-                  split("mb ic id ih iw od oh ow kd kh kw sd sh sw dd dh dw pd ph pw ed eh ew", ' '));
+  const Keys keys(
+      given.descriptor,
+      split("mb ic id ih iw od oh ow kd kh kw sd sh sw dd dh dw pd ph pw ed eh ew", ' '));
   Pooling op{.alg = read_alg(given["alg"]), .ceil_mode = read_bool(given["ceil"])};
   const std::vector<std::int64_t> in = keys.spatial('i');
   std::vector<std::int64_t> out;
   for (const char letter : std::string_view("dhw").substr(3 - in.size())) {
     // An axis that is not described repeats the outermost.
-    out.push_back(read_axis(keys, keys.has(std::string{'i', letter}) ? letter : "dhw"[3 - in.size()], op));
+    out.push_back(
+        read_axis(keys, keys.has(std::string{'i', letter}) ? letter : "dhw"[3 - in.size()], op));
   }
 
   const Items types = read_items(given["dt"], 3);
   const Items tags = read_items(given["tag"], 3);
   const Dims dst_dims = read_image_dims(given, keys, out);
-  op.src = tensor(read_image_dims(given, keys, in), read_type(types[0]).value_or(DType::f32), tags[0]);
-  op.dst = tensor(dst_dims, read_type(item(types, 1)).value_or(op.src.dtype()), nth_tag(tags, 1), op.src);
+  op.src =
+      tensor(read_image_dims(given, keys, in), read_type(types[0]).value_or(DType::f32), tags[0]);
+  op.dst = tensor(dst_dims, read_type(item(types, 1)).value_or(op.src.dtype()), nth_tag(tags, 1),
+                  op.src);
 
   const Direction direction = read_direction(given["dir"]);
   const bool indexed = op.alg == PoolingAlg::max && (direction.training || !direction.forward);

@@ -23,8 +23,9 @@ Case make(Combination& given) {
   const Items tags = read_items(given["tag"], 2);
   const TensorDesc src = tensor(read_image_dims(given, keys, keys.spatial('i')),
                                 read_type(given["sdt"]).value_or(DType::f32), tags[0]);
-  const TensorDesc dst = tensor(read_image_dims(given, keys, keys.spatial('o')),
-                                read_type(given["ddt"]).value_or(DType::f32), nth_tag(tags, 1), src);
+  const TensorDesc dst =
+      tensor(read_image_dims(given, keys, keys.spatial('o')),
+             read_type(given["ddt"]).value_or(DType::f32), nth_tag(tags, 1), src);
   const ResamplingAlg alg = read_alg(given["alg"]);
   const Coordinates coordinates = read_coordinates(given["coordinates"]);
   if (read_direction(given["dir"]).forward) {

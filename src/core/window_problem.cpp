@@ -134,9 +134,9 @@ namespace window {
 
 std::int64_t span(const Mapping& axis, std::int64_t outputs) {
   const std::int64_t extent = axis.high - axis.low;
-  const std::int64_t most =
-      axis.backward ? divide_down(axis.divisor * outputs - 1 + extent, axis.scale)
-                    : divide_up(axis.scale * (outputs - 1) + extent, axis.divisor);
+  const std::int64_t most = axis.backward
+                                ? divide_down(axis.divisor * outputs - 1 + extent, axis.scale)
+                                : divide_up(axis.scale * (outputs - 1) + extent, axis.divisor);
   return std::min(most + 1, axis.inputs());
 }
 

@@ -44,6 +44,7 @@ class TiledLrn final : public Routine {
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const Box box = walk_.box(tile);
       squares.aim(box);
+      if (tile + 1 < end) squares.expect(call, walk_.box(tile + 1), src, dst_);
       squares.run(squares.fetch(src, x.values), sums.values);
       if (direct != nullptr) {
         for_each_run(box, src.pitches, [&](int done, std::int64_t offset, int length) {
@@ -51,7 +52,8 @@ class TiledLrn final : public Routine {
                           direct + offset, length);
         });
       } else {
-        kernels.respond(response_, src.read(box, x.values), sums.values, out.values, box.elements());
+        kernels.respond(response_, src.read(box, x.values), sums.values, out.values,
+                        box.elements());
         dst_.write(call, box, out.values);
       }
     }
@@ -74,8 +76,9 @@ class TiledLrn final : public Routine {
       const Box& around = windows.aim(box);
       squares.aim(around);
       squares.run(squares.fetch(src, x.values), sums.values);
-      kernels.response_terms(response_, src.read(around, x.values), diff_dst.read(around, dy.values),
-                             sums.values, own.values, terms.values, around.elements());
+      kernels.response_terms(response_, src.read(around, x.values),
+                             diff_dst.read(around, dy.values), sums.values, own.values,
+                             terms.values, around.elements());
       windows.run(terms.values, sums.values);
 
       Box middle = box;
@@ -85,8 +88,8 @@ class TiledLrn final : public Routine {
         pitches[axis] = around.pitch(axis);
       }
       const BoxReader own_terms(device_, own.values, DType::f32, pitches, std::ssize(own.values));
-      kernels.response_gradient(response_, src.read(box, x.values), own_terms.read(middle, dy.values),
-                                sums.values, box.elements());
+      kernels.response_gradient(response_, src.read(box, x.values),
+                                own_terms.read(middle, dy.values), sums.values, box.elements());
       dst_.write(call, box, sums.values);
     }
   }
@@ -118,9 +121,9 @@ Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
     }
     return squares.holds(inner);
   };
-  const std::optional<Tile> tile = problem.is_backward()
-                                       ? sums.choose_tile(false, holds_squares)
-                                       : squares.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
+  const std::optional<Tile> tile =
+      problem.is_backward() ? sums.choose_tile(false, holds_squares)
+                            : squares.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
   if (!tile) return "a window does not fit a tile";
   return std::make_unique<TiledLrn>(device, problem, std::move(layout.epilogue), squares,
                                     problem.is_backward() ? sums : squares, *tile);
@@ -144,9 +147,9 @@ Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem) {
     const auto power = [&](double base) { return std::pow(base, -response.beta); };
     for_each_output(threads, shape, [&](std::int64_t i) {
       write(call.locate(dst) + i * size_of(dst.type), dst.type,
-            diff_dst.slot < 0
-                ? x(i) * power(window::response_base<double>(shape, response, i, x))
-                : window::response_gradient<double>(shape, response, i, x, reader(diff_dst), power));
+            diff_dst.slot < 0 ? x(i) * power(window::response_base<double>(shape, response, i, x))
+                              : window::response_gradient<double>(shape, response, i, x,
+                                                                  reader(diff_dst), power));
     });
   });
 }

@@ -19,6 +19,20 @@ Program plain_store(int slot, DType type, std::int64_t count) {
           .axes = {{count, 1}}};
 }
 
+/// In the gradient of global pooling, a plane can be one long row.
+void merge_whole_axes(window::Shape& shape) {
+  const auto is_whole = [](const window::Mapping& axis) {
+    return axis.backward && axis.dst_size == 1 && axis.divisor == 1 && axis.dilation == 1 &&
+           axis.low == 0 && axis.high == axis.src_size - 1;
+  };
+  window::Mapping& row = shape.axes[window::width];
+  for (int axis = window::height; axis >= window::depth && is_whole(row) && is_whole(shape[axis]); --axis) {
+    row.scale = row.padded_end = row.src_size *= shape[axis].src_size;
+    row.high = row.src_size - 1;
+    shape.axes[axis] = {};
+  }
+}
+
 class TiledWindow final : public Routine {
  public:
   TiledWindow(const CpuDevice& device, const WindowProblem& problem, Program epilogue,
@@ -30,7 +44,9 @@ class TiledWindow final : public Routine {
         indices_(problem.access(problem.indices)),
         dst_(device, std::move(epilogue), plan.shape, bytes_moved(problem.tensors)) {
     if (plan.fold != Fold::max_and_index) return;
-    index_store_.emplace(device, plain_store(indices_.slot, indices_.type, plan.shape.output_count()), plan.shape, 0);
+    index_store_.emplace(device,
+                         plain_store(indices_.slot, indices_.type, plan.shape.output_count()),
+                         plan.shape, 0);
   }
 
   void run(const Call& call) const override {
@@ -49,6 +65,7 @@ class TiledWindow final : public Routine {
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const window::Box box = walk_.box(tile);
       const window::Box& read = folder.aim(box);
+      if (tile + 1 < end) folder.expect(call, walk_.box(tile + 1), src, dst_);
       float* const target = folder.spills() ? nullptr : dst_.target(call, box);
       folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values,
                  selects ? saved.read(read, indices.values) : nullptr, indices.values);
@@ -73,10 +90,13 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   WindowLayout layout = problem.tiled_layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
+  merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
-  const std::optional<window::Tile> tile = plan.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
+  const std::optional<window::Tile> tile =
+      plan.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
   if (!tile) return "a window does not fit a tile";
-  return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(layout.epilogue), plan, *tile);
+  return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(layout.epilogue),
+                                       plan, *tile);
 }
 
 // One output at a time, in double.
@@ -84,16 +104,17 @@ Answer plan_general_window(const Planner& planner, const WindowProblem& problem)
   const WindowLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
-  return routine_of([&threads = device_of(planner).threads, shape = layout.shape, fold = problem.fold,
-                     initial = problem.initial, src = problem.access(problem.src),
-                     indices = problem.access(problem.indices),
+  return routine_of([&threads = device_of(planner).threads, shape = layout.shape,
+                     fold = problem.fold, initial = problem.initial,
+                     src = problem.access(problem.src), indices = problem.access(problem.indices),
                      dst = layout.epilogue.dst](const Call& call) {
     const auto at = [&](const Access& tensor, std::int64_t offset) {
       return call.locate(tensor) + offset * size_of(tensor.type);
     };
     for_each_output(threads, shape, [&](std::int64_t i) {
       const auto [value, index] = window::fold_element<double>(
-          shape, fold, initial, i, [&](std::int64_t j) { return read<double>(at(src, j), src.type); },
+          shape, fold, initial, i,
+          [&](std::int64_t j) { return read<double>(at(src, j), src.type); },
           [&](std::int64_t j) { return read<double>(at(indices, j), indices.type); });
       write(at(dst, i), dst.type, value);
       if (fold == Fold::max_and_index) write(at(indices, i), indices.type, index);

@@ -37,7 +37,8 @@ class ShortPlanes final : public Routine {
       BlockBuffer<float> out;
       for (std::int64_t done = 0; done < count; done += per_tile) {
         const std::int64_t runs = std::min(per_tile, count - done);
-        load(call.locate(src_) + (first + done) * length * size_of(src_.type), in.values, runs * length);
+        load(call.locate(src_) + (first + done) * length * size_of(src_.type), in.values,
+             runs * length);
         kernels_.fold_runs(fold_, in.values, runs, length, out.values + done);
       }
       for (std::int64_t i = 0; i < count; ++i) out.values[i] /= global_.denominator;
@@ -69,7 +70,8 @@ class LongPlanes final : public Routine {
             {.action = Action::binary, .binary = largest_ ? BinaryAlg::max : BinaryAlg::add})),
         epilogue_(device, std::move(epilogue), 0),
         chunks_(divide_up(global.channels, block_size)),
-        block_positions_(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(block_size / global.channels, 1))),
+        block_positions_(
+            std::bit_floor<std::uint64_t>(std::max<std::int64_t>(block_size / global.channels, 1))),
         segment_positions_(block_positions_ * (task_elements / block_size)),
         segments_(divide_up(global.length, segment_positions_)) {
     if (segments_ > 1) reserve(global.planes * segments_ * global.channels * sizeof(float));
@@ -77,8 +79,8 @@ class LongPlanes final : public Routine {
 
   void run(const Call& call) const override {
     const auto part = [&](std::int64_t piece, std::int64_t segment) {
-      return call.scratch_at<float>(0) + (piece / chunks_ * segments_ + segment) * global_.channels +
-             first_channel(piece);
+      return call.scratch_at<float>(0) +
+             (piece / chunks_ * segments_ + segment) * global_.channels + first_channel(piece);
     };
     const std::int64_t pieces = global_.planes * chunks_;
     device_.threads.run(pieces * segments_, [&](std::int64_t task) {
@@ -119,11 +121,13 @@ class LongPlanes final : public Routine {
     const std::int64_t channels = channel_count(piece);
     const std::int64_t block = block_positions_ * channels;
     const std::int64_t end = std::min(global_.length, (segment + 1) * segment_positions_);
-    const std::int64_t first = piece / chunks_ * global_.length * global_.channels + first_channel(piece);
+    const std::int64_t first =
+        piece / chunks_ * global_.length * global_.channels + first_channel(piece);
     BlockBuffer<float> in;
     kernels.fill(initial_, out, block);
     for (std::int64_t at = segment * segment_positions_; at < end; at += block_positions_) {
-      const std::byte* from = call.locate(src_) + (first + at * global_.channels) * size_of(src_.type);
+      const std::byte* from =
+          call.locate(src_) + (first + at * global_.channels) * size_of(src_.type);
       const std::int64_t count = std::min(block_positions_, end - at) * channels;
       if (!largest_ && count % granule == 0) {
         accumulate(out, from, out, count, 1, from + prefetch_distance);
@@ -172,7 +176,8 @@ Answer plan_global_window(const Planner& planner, const WindowProblem& problem) 
   if (global->channels == 1 && global->length >= least_run && global->length <= most_tile_outputs) {
     return std::make_unique<ShortPlanes>(device, problem, std::move(layout.epilogue), *global);
   }
-  if (global->length < least_run || (global->length <= block_size / 2 && global->length * global->channels < least_plane)) {
+  if (global->length < least_run ||
+      (global->length <= block_size / 2 && global->length * global->channels < least_plane)) {
     return "the planes are small";
   }
   return std::make_unique<LongPlanes>(device, problem, std::move(layout.epilogue), *global);

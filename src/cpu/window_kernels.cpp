@@ -187,6 +187,7 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
   for (const TapLine row : job.rows->used()) {
     const std::span<const Tap> down = job.rows->taps_of(row);
     for (const TapLine column : columns.used()) {
+      job.lookahead->step();
       const std::span<const Tap> across = columns.taps_of(column);
       const int place = row.place + column.place;
       const float denominator = row.denominator * column.denominator;
@@ -279,7 +280,8 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
   std::int64_t at = 0;
   for (const TapLine& row : job.rows->used()) {
     Folding<F> all{job.initial, 0.0F};
-    unrolled<Count>([&](int k) TREADLE_LAMBDA { all.take_present(readers[k](in[k] + at), taps[k], taps[k]); });
+    unrolled<Count>(
+        [&](int k) TREADLE_LAMBDA { all.take_present(readers[k](in[k] + at), taps[k], taps[k]); });
     all.store(job, row.place + vector.place, denominator * row.denominator);
     at += pitch;
   }
@@ -288,7 +290,8 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
 /// One vector of N rows from row r on, which share the work of reading the table. If the fold is
 /// indexed, they have as many taps.
 template <Fold F, Spread S, int N>
-TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v, int pitch, int r) {
+TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v, int pitch,
+                                 int r) {
   constexpr bool indexed = window::is_indexed(F);
   const TapLine* rows = job.rows->lines + r;
   const TapLine vector = columns.vectors[v];
@@ -321,7 +324,8 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
 
 /// One vector of every row, with any number of taps.
 template <Fold F, Spread S>
-HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v, int pitch) {
+HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v,
+                                 int pitch) {
   const FoldJob job = shared;
   const TapTable& rows = *job.rows;
   for (int r = 0; r < rows.size;) {
@@ -338,6 +342,7 @@ template <Fold F>
 HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, int pitch) {
   constexpr int few = 4;  // Each takes up to three registers.
   for (int v = 0; v < columns.size; ++v) {
+    job.lookahead->step();
     const int count = columns.vectors[v].count;
     with_spread(columns.spreads[v], [&](auto spread) TREADLE_LAMBDA {
       constexpr Spread S = decltype(spread)::value;
@@ -442,30 +447,31 @@ void response_gradient(window::Response response, const float* x, const float* o
 }  // namespace
 
 WindowKernels make_window_kernels() {
-  return {
-      .lanes = lanes,
-      .fold_channels =
-          [](Fold fold, const FoldJob& job, const TapTable& columns, int channels) {
-            window::with_fold(fold, [&](auto f) {
-              fold_channels<decltype(f)::value>(job, columns, channels);
-            });
-          },
-      .fold_rows =
-          [](Fold fold, const FoldJob& job, int size) {
-            if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size);
-            (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
-          },
-      .fold_lanes =
-          [](Fold fold, const FoldJob& job, const LaneTable& columns, int pitch) {
-            window::with_fold(fold, [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, pitch); });
-          },
-      .fold_runs =
-          [](Fold fold, const float* in, int runs, int length, float* out) {
-            (fold == Fold::max ? fold_runs<Fold::max> : fold_runs<Fold::sum>)(in, runs, length, out);
-          },
-      .respond = respond,
-      .response_terms = response_terms,
-      .response_gradient = response_gradient};
+  return {.lanes = lanes,
+          .fold_channels =
+              [](Fold fold, const FoldJob& job, const TapTable& columns, int channels) {
+                window::with_fold(fold, [&](auto f) {
+                  fold_channels<decltype(f)::value>(job, columns, channels);
+                });
+              },
+          .fold_rows =
+              [](Fold fold, const FoldJob& job, int size) {
+                if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size);
+                (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
+              },
+          .fold_lanes =
+              [](Fold fold, const FoldJob& job, const LaneTable& columns, int pitch) {
+                window::with_fold(
+                    fold, [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, pitch); });
+              },
+          .fold_runs =
+              [](Fold fold, const float* in, int runs, int length, float* out) {
+                (fold == Fold::max ? fold_runs<Fold::max> : fold_runs<Fold::sum>)(in, runs, length,
+                                                                                  out);
+              },
+          .respond = respond,
+          .response_terms = response_terms,
+          .response_gradient = response_gradient};
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 
 // The window family's loops, which are compiled for each instruction set. They work on f32.
 
+#include <algorithm>
 #include <span>
 
 #include "core/window_problem.hpp"
@@ -55,6 +56,44 @@ struct LaneTable {
   alignas(cache_line) float denominators[most_row];
 };
 
+/// Asks for the memory of the next tile, a little at each step of this one's loops. Those jump
+/// about, so the processor can't foresee it.
+class Lookahead {
+ public:
+  void clear() { size_ = next_ = lines_ = 0; }
+  void add(const void* start, std::int64_t bytes) {
+    if (size_ == most_runs) return;
+    const int lines = static_cast<int>(bytes / cache_line + 1);
+    runs_[size_++] = {static_cast<const char*>(start), lines};
+    lines_ += lines;
+  }
+  void spread_over(int steps) { step_lines_ = lines_ / steps + 1; }
+
+  void step() {
+    for (int left = step_lines_; left > 0 && next_ < size_;) {
+      Run& run = runs_[next_];
+      const int lines = std::min(left, run.lines);
+      for (int i = 0; i < lines; ++i) __builtin_prefetch(run.start + i * cache_line, 0, 2);
+      run = {run.start + lines * cache_line, run.lines - lines};
+      if (run.lines == 0) ++next_;
+      left -= lines;
+    }
+  }
+
+ private:
+  static constexpr int most_runs = 128;
+  struct Run {
+    const char* start;
+    int lines;
+  };
+
+  Run runs_[most_runs];
+  int size_ = 0;
+  int next_ = 0;
+  int lines_ = 0;
+  int step_lines_ = 0;
+};
+
 /// Loops may read and write up to a granule past a row that is shorter than a vector.
 struct FoldJob {
   const float* in;
@@ -62,6 +101,7 @@ struct FoldJob {
   float* out;
   float* out_indices;
   const TapTable* rows;
+  Lookahead* lookahead;
   float initial;
   bool divides;
 };
@@ -80,7 +120,8 @@ struct WindowKernels {
 
   // In these, `sums` are of squares, and outputs overlap no input.
   /// out = LRN's result
-  void (*respond)(window::Response response, const float* x, const float* sums, float* out, int count);
+  void (*respond)(window::Response response, const float* x, const float* sums, float* out,
+                  int count);
   /// own = dy * base^-beta, and terms = own * x / base
   void (*response_terms)(window::Response response, const float* x, const float* dy,
                          const float* sums, float* own, float* terms, int count);

@@ -44,7 +44,8 @@ BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
 const float* BoxReader::read(const Box& box, float* buffer) const {
   if (type == DType::f32 && is_contiguous(box, pitches)) {
     const std::int64_t offset = offset_of(box, pitches);
-    if (offset + box.elements() + granule <= size) return reinterpret_cast<const float*>(data) + offset;
+    if (offset + box.elements() + granule <= size)
+      return reinterpret_cast<const float*>(data) + offset;
   }
   for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
     load(data + offset * size_of(type), buffer + done, length);
@@ -62,12 +63,13 @@ BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Sha
                      std::size_t bytes)
     : epilogue_(device, std::move(program), bytes), pitches_(output_pitches(shape)) {
   const Program& own = epilogue_.program();
-  direct_ = own.steps.empty() && own.is_dense(own.dst) && own.dst.type == DType::f32 &&
-            !device.should_stream(bytes);
+  cached_ = own.is_dense(own.dst) && !device.should_stream(bytes);
+  direct_ = cached_ && own.steps.empty() && own.dst.type == DType::f32;
 }
 
 float* BoxWriter::target(const Call& call, const Box& box) const {
-  return direct_ && is_contiguous(box, pitches_) ? direct(call) + offset_of(box, pitches_) : nullptr;
+  return direct_ && is_contiguous(box, pitches_) ? direct(call) + offset_of(box, pitches_)
+                                                 : nullptr;
 }
 
 void BoxWriter::write(const Call& call, const Box& box, const float* values) const {
@@ -83,7 +85,14 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       shape(shape),
       fold(fold),
       initial(initial),
-      wide(2 * shape[channels].outputs() > kernels.lanes) {}
+      wide(2 * shape[channels].outputs() > kernels.lanes),
+      vector_step(kernels.lanes) {
+  // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
+  // a permutation.
+  if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {
+    vector_step -= static_cast<int>(kernels.lanes % shape[channels].outputs());
+  }
+}
 
 bool FoldPlan::holds(const Tile& tile) const {
   const std::int64_t rows = tile.output_rows();
@@ -94,12 +103,13 @@ bool FoldPlan::holds(const Tile& tile) const {
       (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
     return false;
   }
-  const std::int64_t row = divide_up(tile.output_row_size(), kernels.lanes) * kernels.lanes;
+  const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
                   rows * tile.input_row_size() <= most_tile_inputs);
 }
 
-std::optional<Tile> FoldPlan::choose_tile(bool is_f32, const std::function<bool(const Tile&)>& also) {
+std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
+                                          const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
   const auto choose = [&] {
     const auto fits = [&](const Tile& tile) {
@@ -159,8 +169,8 @@ void TileFolder::list_rows() {
   int taps = 0;
   for (int d = 0; d < out_.count[depth]; ++d) {
     for (int h = 0; h < out_.count[height]; ++h, ++lines) {
-      const auto [count, denominator] = source.list_row(
-          plan_.shape, indexed, out_.start[depth] + d, out_.start[height] + h, rows_.taps + taps);
+      const auto [count, denominator] = source.list_row(plan_.shape, indexed, out_.start[depth] + d,
+                                                        out_.start[height] + h, rows_.taps + taps);
       rows_.lines[lines] = {taps, count, lines * row_size, denominator};
       taps += count;
     }
@@ -189,7 +199,8 @@ void TileFolder::group_rows() {
   };
   rows_.alike[rows_.size - 1] = 1;
   for (int r = rows_.size - 2; r >= 0; --r) {
-    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]), rows_.taps_of(rows_.lines[r + 1]), follows);
+    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
+                                         rows_.taps_of(rows_.lines[r + 1]), follows);
     rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
   }
 }
@@ -210,16 +221,18 @@ void TileFolder::list_lanes() {
   constexpr int none = std::numeric_limits<int>::max();
   const int lanes = plan_.kernels.lanes;
   const int row_size = out_.pitch(height);
-  lanes_.size = static_cast<int>(divide_up(row_size, lanes));
+  lanes_.size = static_cast<int>(divide_up(row_size, plan_.vector_step));
   for (int v = 0, next = 0; v < lanes_.size; ++v) {
     // The last vector overlaps the one before.
-    const int place = std::max(std::min(v * lanes, row_size - lanes), 0);
-    const int used = std::min(lanes, row_size);
+    const int place = std::max(std::min(v * plan_.vector_step, row_size - lanes), 0);
+    // Lanes past the step hold nothing of use, and the next vector overwrites them.
+    const int used = place + lanes < row_size ? plan_.vector_step : std::min(lanes, row_size);
     const TapLine* column[granule];
     int channel[granule];
     int count = 0;
     std::fill_n(lanes_.denominators + v * lanes, lanes, 1.0F);
-    for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used; ++i) {
+    for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used;
+         ++i) {
       column[i] = columns_.lines + w;
       channel[i] = c;
       count = std::max(count, column[i]->count);
@@ -263,14 +276,31 @@ const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
   return src.read(in_, buffer);
 }
 
+void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src, const BoxWriter& dst) {
+  static const int knob = std::getenv("W_PF") ? std::atoi(std::getenv("W_PF")) : 3;  // KNOB
+  const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
+    for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
+      lookahead_.add(data + offset * size, std::int64_t{length} * size);
+    });
+  };
+  lookahead_.clear();
+  Box in{};
+  for (int axis = 0; axis < dimensions; ++axis) in.cover(plan_.shape, axis, out);
+  if (knob & 1) add(in, src.pitches, src.data, size_of(src.type));
+  if (const Access* cached = dst.cached(); cached != nullptr && (knob & 2)) {
+    add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
+  }
+}
+
 bool TileFolder::spills() const {
   return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
 }
 
 void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices) {
   const WindowKernels& kernels = plan_.kernels;
-  FoldJob job{in, in_indices, out, out_indices, &rows_, plan_.initial, plan_.shape.divides()};
+  FoldJob job{in, in_indices, out, out_indices, &rows_, &lookahead_, plan_.initial, plan_.shape.divides()};
   Fold fold = plan_.fold;
+  lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
   if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
   const bool has_rows = !plan_.shape[depth].is_identity() || !plan_.shape[height].is_identity();
   if (has_rows && !window::is_indexed(fold)) {
@@ -290,7 +320,8 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
       order_(plan.wide ? decltype(order_){channels, width, height, depth, planes}
                        : decltype(order_){channels, planes, height, depth, width}),
       tiles_(window::tile_count(shape_, tile)) {
-  for (int axis = 0; axis < dimensions; ++axis) counts_[axis] = window::tile_count(shape_, tile, axis);
+  for (int axis = 0; axis < dimensions; ++axis)
+    counts_[axis] = window::tile_count(shape_, tile, axis);
   // Each task lists its tables anew. A few for each thread still let one help another.
   constexpr std::int64_t least_tiles = 4;
   constexpr std::int64_t tasks_per_thread = 6;

@@ -68,7 +68,8 @@ BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& 
 class BoxWriter {
  public:
   /// `bytes` is what the whole call moves.
-  BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape, std::size_t bytes);
+  BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
+            std::size_t bytes);
 
   /// The destination, if results are best computed right there.
   float* direct(const Call& call) const {
@@ -77,12 +78,16 @@ class BoxWriter {
   /// Where to compute a box as a dense array, with nothing written past it. Null: in a buffer.
   float* target(const Call& call, const window::Box& box) const;
   void write(const Call& call, const window::Box& box, const float* values) const;
+  /// The destination, if it is dense and its stores go through the cache.
+  const Access* cached() const { return cached_ ? &epilogue_.program().dst : nullptr; }
+  const BoxPitches& pitches() const { return pitches_; }
   /// Ends a task.
   void finish() const { epilogue_.finish(); }
 
  private:
   Evaluator<float> epilogue_;
   BoxPitches pitches_;
+  bool cached_;
   bool direct_;
 };
 
@@ -94,8 +99,8 @@ struct FoldPlan {
   bool holds(const window::Tile& tile) const;
   /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs are
   /// then read where they are in the tensor, if that can be done.
-  std::optional<window::Tile> choose_tile(bool is_f32,
-                                          const std::function<bool(const window::Tile&)>& also = {});
+  std::optional<window::Tile> choose_tile(
+      bool is_f32, const std::function<bool(const window::Tile&)>& also = {});
 
   WindowKernels kernels;
   window::Shape shape;
@@ -104,6 +109,8 @@ struct FoldPlan {
   /// Vectors run along the channels. Otherwise they run along a row, across its columns.
   bool wide;
   bool in_place = false;
+  /// How far apart the vectors of a row start.
+  int vector_step;
 };
 
 /// A task's tables. They are listed again only when the next box has other taps.
@@ -115,6 +122,8 @@ class TileFolder {
   const window::Box& aim(const window::Box& out);
   /// The inputs, in the tensor or else copied to `buffer`.
   const float* fetch(const BoxReader& src, float* buffer) const;
+  /// Names the box after this one, whose memory `run` then asks for.
+  void expect(const Call& call, const window::Box& out, const BoxReader& src, const BoxWriter& dst);
   /// Whether `run` writes past the box's outputs.
   bool spills() const;
   void run(const float* in, float* out, const float* in_indices = nullptr,
@@ -134,6 +143,7 @@ class TileFolder {
   TapTable rows_;
   TapTable columns_;
   LaneTable lanes_;
+  Lookahead lookahead_;
   TileBuffer<most_tile_inputs> folded_rows_;
 };
 

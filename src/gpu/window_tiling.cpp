@@ -14,7 +14,10 @@ using window::Shape;
 using window::Tile;
 using enum window::Dimension;
 
-std::int64_t knob(const char* n, std::int64_t d) { const char* v = std::getenv(n); return v ? std::atoi(v) : d; }  // KNOB
+std::int64_t knob(const char* n, std::int64_t d) {
+  const char* v = std::getenv(n);
+  return v ? std::atoi(v) : d;
+}  // KNOB
 
 /// A tile's outputs that still leave each multiprocessor a few work-groups.
 std::int64_t fair_share(const Shape& shape, const DeviceFacts& facts) {
@@ -35,7 +38,7 @@ std::optional<Tile> choose_local_tile(const Shape& shape, std::int64_t usual_byt
              tile.output_rows() * tile.output_row_size() <= most_outputs &&
              bytes(tile) <= std::min<std::int64_t>(limit, facts.local_bytes - 16);
     };
-    const std::optional<Tile> tile = window::choose_tile(shape, {8, static_cast<int>(knob("W_SSIDE", 8)), fits});
+    const std::optional<Tile> tile = window::choose_tile(shape, {8, 8, fits});
     if (tile && window::has_short_offsets(shape, *tile) &&
         std::in_range<int>(window::tile_count(shape, *tile))) {
       return tile;
@@ -59,7 +62,8 @@ TapTables::TapTables(const Shape& shape, const Tile& tile)
     : rows(tile.outputs[depth] * tile.outputs[height]),
       columns(tile.outputs[width]),
       row_taps(static_cast<int>(window::most_row_taps(shape))) {
-  for (int axis = 0; axis < dimensions; ++axis) pitches[axis] = static_cast<int>(shape.input_pitch(axis));
+  for (int axis = 0; axis < dimensions; ++axis)
+    pitches[axis] = static_cast<int>(shape.input_pitch(axis));
 }
 
 std::int64_t TapTables::bytes(const Shape& shape, const Tile& tile) {
@@ -77,7 +81,8 @@ StagedInputs::StagedInputs(const Shape& shape, const Tile& tile)
       splits_channels(tile.outputs[channels] < shape[channels].outputs()) {
   runs = splits_channels ? tile.inputs[width] : 1;
   run_quads = row_pitch(tile) / quad / runs;
-  for (int axis = 0; axis < channels; ++axis) pitches[axis] = static_cast<int>(shape.input_pitch(axis));
+  for (int axis = 0; axis < channels; ++axis)
+    pitches[axis] = static_cast<int>(shape.input_pitch(axis));
 }
 
 StagedArrays::StagedArrays(const Shape& shape, const Tile& tile, Fold fold, bool chained) {
@@ -88,7 +93,8 @@ StagedArrays::StagedArrays(const Shape& shape, const Tile& tile, Fold fold, bool
   inputs = TapTables::bytes(shape, tile);
   second = inputs + tile.input_rows() * row_bytes;
   outputs = second + second_rows * row_bytes;
-  end = outputs + (chained ? (tile.output_rows() * tile.output_row_size() + StagedInputs::quad) * 4 : 0);
+  end = outputs +
+        (chained ? (tile.output_rows() * tile.output_row_size() + StagedInputs::quad) * 4 : 0);
 }
 
 bool folds_rows_first(const Shape& shape, Fold fold) {
@@ -99,19 +105,19 @@ std::optional<Tile> choose_direct_tile(const Shape& shape, int unit, const Devic
   // Several outputs for each thread pay for the lists of taps.
   const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[width]);
   const std::int64_t most_items = std::clamp<std::int64_t>(
-      fair_share(shape, facts) / unit, usual_threads, (taps > 4 ? knob("W_MANY", 2) : knob("W_FEW", 4)) * usual_threads);
+      fair_share(shape, facts) / unit, usual_threads, (taps > 4 ? 4 : 8) * usual_threads);
   const auto fits = [&](const Tile& tile) {
     constexpr std::int64_t most_bytes = 16 << 10;
     return tile.output_rows() * tile.output_row_size() <= most_items * unit &&
            TapTables::bytes(shape, tile) <= most_bytes && window::has_short_offsets(shape, tile);
   };
-  const std::optional<Tile> tile = window::choose_tile(shape, {unit, static_cast<int>(knob("W_SIDE", 4)), fits});
+  const std::optional<Tile> tile = window::choose_tile(shape, {unit, 4, fits});
   return tile && std::in_range<int>(window::tile_count(shape, *tile)) ? tile : std::nullopt;
 }
 
 std::optional<Tile> choose_staged_tile(const Shape& shape, Fold fold, bool chained,
                                        const DeviceFacts& facts) {
-  return choose_local_tile(shape, knob("W_KB", 36) << 10, facts, [&](const Tile& tile) {
+  return choose_local_tile(shape, 44 << 10, facts, [&](const Tile& tile) {
     return StagedArrays(shape, tile, fold, chained).end;
   });
 }
@@ -130,11 +136,78 @@ std::optional<Tile> choose_lrn_tile(const Shape& shape, bool backward, const Dev
   });
 }
 
+ShortMapping::ShortMapping(const window::Mapping& axis)
+    : inputs(static_cast<int>(axis.inputs())),
+      outputs(static_cast<int>(axis.outputs())),
+      scale(static_cast<int>(axis.scale)),
+      divisor(static_cast<int>(axis.divisor)),
+      low(static_cast<int>(axis.low)),
+      high(static_cast<int>(axis.high)),
+      number_pitch(axis.number_pitch),
+      last_position(static_cast<int>((axis.src_size - 1) * axis.divisor)),
+      reciprocal(1 / static_cast<float>(axis.divisor)),
+      is_linear(axis.weighting == window::Weighting::linear) {
+  step = axis.backward ? divisor : scale;
+  per = axis.backward ? scale : divisor;
+  first = axis.backward ? scale - 1 - high : low;
+  last = axis.backward ? divisor - 1 - low : high;
+  bias = static_cast<int>(divide_up(std::max({-first, -last, 0}), per));
+  first += bias * per;
+  last += bias * per;
+  const bool padded = axis.weighting == window::Weighting::mean_with_padding;
+  counted_first = padded ? low : 0;
+  counted_last = static_cast<int>(padded ? axis.padded_end : axis.src_size) - 1;
+}
+
+const char* SlidingTiling::obstacle(const Shape& shape) {
+  if (!shape[depth].is_identity()) return "the window has three axes";
+  for (const window::Mapping& axis : {shape[window::height], shape[window::width]}) {
+    const bool is_adaptive =
+        axis.divisor > 1 && (axis.number_pitch > 0 || axis.weighting >= window::Weighting::mean);
+    if (axis.dilation > 1 || is_adaptive) return "the windows are dilated or adaptive";
+    const auto extent =
+        static_cast<double>(axis.scale) * static_cast<double>(axis.dst_size + 4) +
+        static_cast<double>(axis.divisor) * static_cast<double>(axis.src_size + 4) +
+        static_cast<double>(std::abs(axis.low) + std::abs(axis.high) + std::abs(axis.padded_end));
+    if (extent > 0x1p29 || axis.divisor > 1 << 24) return "its positions need 64 bits";
+  }
+  if (std::max(shape.input_pitch(-1), shape.output_count()) > 1 << 30)
+    return "its offsets need 64 bits";
+  return nullptr;
+}
+
+SlidingTiling::SlidingTiling(const Shape& shape, int lanes, const DeviceFacts& facts)
+    : height(shape[window::height]),
+      width(shape[window::width]),
+      backward(shape[window::width].backward),
+      is_mean(shape[window::width].weighting >= window::Weighting::mean),
+      channels(static_cast<int>(shape[window::channels].outputs())),
+      in_row(width.inputs * channels),
+      in_plane(height.inputs * in_row),
+      out_row(width.outputs * channels),
+      out_plane(height.outputs * out_row),
+      units(channels / lanes),
+      columns(width.outputs),
+      items(static_cast<int>(shape[planes].outputs()) * columns * units) {
+  // Long chunks pay for a thread's start and read few rows twice. Short ones end together.
+  const std::int64_t groups_each = knob("W_EACH", 16);
+  const std::int64_t least_rows = knob("W_LEAST", 4);
+  const std::int64_t most_rows = knob("W_MOST", 16);
+  const std::int64_t blocks = divide_up(items, usual_threads * (lanes == 1 ? scalar_columns : 1));
+  const std::int64_t all_rows = blocks * height.outputs;
+  const std::int64_t rows = std::clamp(
+      all_rows / (groups_each * facts.multiprocessors),
+      std::clamp<std::int64_t>(all_rows / (4 * facts.multiprocessors), 1, least_rows), most_rows);
+  chunks = divide_up(height.outputs, rows);
+  chunk_rows = static_cast<int>(divide_up(height.outputs, chunks));
+  groups = static_cast<int>(blocks * chunks);
+}
+
 GlobalTiling::GlobalTiling(std::int64_t planes, std::int64_t length, std::int64_t units,
                            bool may_split, const DeviceFacts& facts)
     : planes(planes), length(length), units(units) {
   constexpr std::int64_t usual_units = 32;
-  const std::int64_t least_loads = knob("W_LOADS", 8);
+  constexpr std::int64_t least_loads = 8;
   constexpr std::int64_t most_loads = 512;  // Of a thread: a longer sum would lose accuracy.
   chunks = divide_up(units, usual_units);
   group_units = divide_up(units, chunks);
@@ -145,8 +218,8 @@ GlobalTiling::GlobalTiling(std::int64_t planes, std::int64_t length, std::int64_
 
   // A second launch costs as much as a few dozen loads, one after another.
   const std::int64_t loads = divide_up(length, slices);
-  const std::int64_t wanted = divide_up(std::int64_t{16} * facts.multiprocessors,
-                                        divide_up(planes, group_planes) * chunks);
+  const std::int64_t wanted =
+      divide_up(std::int64_t{16} * facts.multiprocessors, divide_up(planes, group_planes) * chunks);
   const std::int64_t parts =
       !may_split || loads < 8 * least_loads
           ? 1

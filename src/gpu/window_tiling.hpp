@@ -93,6 +93,59 @@ inline int lrn_arrays(bool backward) { return backward ? 4 : 3; }
 std::optional<window::Tile> choose_lrn_tile(const window::Shape& shape, bool backward,
                                             const DeviceFacts& facts);
 
+/// A `Mapping` without dilation, whose arithmetic fits an int.
+struct ShortMapping {
+  ShortMapping() = default;
+  explicit ShortMapping(const window::Mapping& axis);
+
+  // In the pass's own direction, output o reads from (step * o + first) / per - bias to the same
+  // with `last`. The bias keeps what is divided from being negative.
+  int step;
+  int first;
+  int last;
+  Divisor<int> per;
+  int bias;
+  int inputs;
+  int outputs;
+
+  // The forward pass's.
+  int scale;
+  int divisor;
+  int low;
+  int high;
+  int number_pitch;
+  int counted_first;  ///< The positions that a mean counts.
+  int counted_last;
+  int last_position;  ///< Times `divisor`.
+  float reciprocal;   ///< Of `divisor`.
+  bool is_linear;
+};
+
+/// Threads that walk down columns. An item is a column of a plane, with `lanes` of its channels.
+struct SlidingTiling {
+  /// The items of a thread, if they have one channel each.
+  static constexpr int scalar_columns = 4;
+
+  static const char* obstacle(const window::Shape& shape);
+  SlidingTiling(const window::Shape& shape, int lanes, const DeviceFacts& facts);
+
+  ShortMapping height;
+  ShortMapping width;
+  bool backward;
+  bool is_mean;
+  int channels;
+  int in_row;  ///< Pitches.
+  int in_plane;
+  int out_row;
+  int out_plane;
+  Divisor<int> units;  ///< The items of a column.
+  Divisor<int> columns;
+  int items;
+  int chunk_rows;  ///< That a work-group takes.
+  Divisor<int> chunks;
+  int groups;
+};
+
 /// Global pooling. A work-group's threads are planes by slices of a segment by units, a unit being
 /// the channels of one load.
 struct GlobalTiling {

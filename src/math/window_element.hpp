@@ -24,7 +24,8 @@ TREADLE_INLINE std::int64_t for_each_tap(const Shape& shape, std::int64_t index,
   const Range ws = shape[width].taps(out[width]);
   for (std::int64_t i = 0, d = ds.start; i < ds.count; ++i, d += ds.step) {
     for (std::int64_t j = 0, h = hs.start; j < hs.count; ++j, h += hs.step) {
-      const std::int64_t row = (out[planes] * shape[depth].inputs() + d) * shape[height].inputs() + h;
+      const std::int64_t row =
+          (out[planes] * shape[depth].inputs() + d) * shape[height].inputs() + h;
       const Number weight =
           shape[depth].weight<Number>(out[depth], d) * shape[height].weight<Number>(out[height], h);
       const int number = shape[depth].number(out[depth], d) + shape[height].number(out[height], h);

@@ -5,6 +5,13 @@
 
 #include "math/window.hpp"
 
+// Lists are made once a tile, and nvcc would unroll their loops into thousands of instructions.
+#ifdef __CUDACC__
+#define TREADLE_ROLLED _Pragma("unroll 1")
+#else
+#define TREADLE_ROLLED
+#endif
+
 namespace treadle::detail::window {
 
 struct Box {
@@ -60,6 +67,7 @@ struct Source {
                                      int spacing = 1) const {
     const Range ws = shape[width].taps(w);
     const auto count = static_cast<int>(ws.count);
+    TREADLE_ROLLED
     for (int i = 0; i < count; ++i) {
       taps[i * spacing] = tap(shape, width, indexed, w, ws.start + i * ws.step);
     }
@@ -72,8 +80,10 @@ struct Source {
     const Range ds = shape[depth].taps(d);
     const Range hs = shape[height].taps(h);
     int count = 0;
+    TREADLE_ROLLED
     for (int i = 0; i < static_cast<int>(ds.count); ++i) {
       const Tap outer = tap(shape, depth, indexed, d, ds.start + i * ds.step);
+      TREADLE_ROLLED
       for (int j = 0; j < static_cast<int>(hs.count); ++j) {
         const Tap inner = tap(shape, height, indexed, h, hs.start + j * hs.step);
         taps[count++ * spacing] = {outer.offset + inner.offset,

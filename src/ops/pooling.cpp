@@ -32,7 +32,8 @@ void complete_values(const Rules& rules, const char* name, Dims& values, Named s
 
 template <class Op>
 void complete_adaptive(const Rules& rules, const Op& op, Named src, Named dst) {
-  if (op.strides.size() + op.dilations.size() + op.padding_begin.size() + op.padding_end.size() > 0) {
+  if (op.strides.size() + op.dilations.size() + op.padding_begin.size() + op.padding_end.size() >
+      0) {
     invalid("{}: kernel is empty; it must be given with strides, dilations or padding",
             rules.primitive);
   }

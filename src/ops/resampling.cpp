@@ -130,7 +130,8 @@ Arguments Traits<ResamplingBackward>::arguments(const ResamplingBackward& op) {
 
 WindowProblem Traits<ResamplingBackward>::problem(const ResamplingBackward& op,
                                                   const Arguments& arguments) {
-  return {.tensors = arguments, .src = diff_dst, .dst = diff_src, .space = mappings(op, op.diff_src)};
+  return {
+      .tensors = arguments, .src = diff_dst, .dst = diff_src, .space = mappings(op, op.diff_src)};
 }
 
 std::string Traits<ResamplingBackward>::line(const ResamplingBackward& op, Slots) {

@@ -41,8 +41,9 @@ void check_ratio(const Rules& rules, Named src, Named dst) {
     }
     // Positions are worked out in 64-bit integers.
     if (static_cast<double>(in) * static_cast<double>(out) > 0x1p60) {
-      fail(ErrorCode::limit_exceeded, "{}: axis {} has the sizes {} and {}; their product's limit is 2^60",
-           rules.primitive, axis, in, out);
+      fail(ErrorCode::limit_exceeded,
+           "{}: axis {} has the sizes {} and {}; their product's limit is 2^60", rules.primitive,
+           axis, in, out);
     }
   }
 }

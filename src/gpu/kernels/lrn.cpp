@@ -18,7 +18,9 @@ struct LrnTensors {
   const std::byte* diff_dst;
   std::byte* dst;
 
-  TREADLE_DEVICE float base(float squares) const { return fma(squares, response.factor, response.k); }
+  TREADLE_DEVICE float base(float squares) const {
+    return fma(squares, response.factor, response.k);
+  }
   /// `own` is dy * base^-beta, and `terms` the sum of own * x / base over the windows that hold x.
   TREADLE_DEVICE float gradient(float x, float own, float terms) const {
     return fma(-2 * response.factor * response.beta * x, terms, own);
@@ -88,13 +90,15 @@ struct ShortLrnKernel : ShortLrn {
       out[lane] = own[i];
       if constexpr (Backward) {
         out[lane] = gradient(at(lane), own[i],
-                             add_around(at_most(back[i], after), at_most(ahead[i], before), [&](int j) { return terms[i + j]; }));
+                             add_around(at_most(back[i], after), at_most(ahead[i], before),
+                                        [&](int j) { return terms[i + j]; }));
       }
     });
 
     T* to = reinterpret_cast<T*>(dst) + place.offset;
     if constexpr (Flat) {
-      store(reinterpret_cast<std::byte*>(to), Window<lanes>::within(place.offset, elements), narrow<T>(out));
+      store(reinterpret_cast<std::byte*>(to), Window<lanes>::within(place.offset, elements),
+            narrow<T>(out));
     } else {
       unrolled<lanes>([&](int i) {
         if (ahead[i + margin] >= 0) to[i * pitch] = rounded_to<T>(out[i]);
@@ -119,7 +123,8 @@ struct ShortLrnKernel : ShortLrn {
     const T* from = reinterpret_cast<const T*>(tensor) + place.offset;
     const std::int64_t start = Flat ? place.offset : place.position;
     const int behind = static_cast<int>(at_most<std::int64_t>(start, Halo));
-    const int left = static_cast<int>(at_most<std::int64_t>((Flat ? elements : size.value) - start, lanes + Halo));
+    const int left = static_cast<int>(
+        at_most<std::int64_t>((Flat ? elements : size.value) - start, lanes + Halo));
     Lanes<float, lanes + 2 * Halo> values;
     unrolled<lanes + 2 * Halo>([&](int i) {
       const int lane = i - Halo;
@@ -128,8 +133,8 @@ struct ShortLrnKernel : ShortLrn {
       values[i] = exists ? static_cast<float>(from[Flat ? lane : lane * pitch]) : 0.0F;
     });
     if constexpr (Flat) {
-      const Lanes<float, lanes> middle = widen<T>(
-          load<sizeof(T)>(reinterpret_cast<const std::byte*>(from), Window<lanes>{0, 0, at_most(left, lanes)}));
+      const Lanes<float, lanes> middle = widen<T>(load<sizeof(T)>(
+          reinterpret_cast<const std::byte*>(from), Window<lanes>{0, 0, at_most(left, lanes)}));
       unrolled<lanes>([&](int i) { values[i + Halo] = middle[i]; });
     }
     return values;
@@ -204,7 +209,8 @@ struct StagedLrnKernel : LrnTensors {
       if (!exists) continue;
       const float centre = x[at + to_output];
       write_element(dst, dst_type, offset,
-                    Backward ? gradient(centre, own[at + to_output], sums[at]) : centre * power(base(sums[at])));
+                    Backward ? gradient(centre, own[at + to_output], sums[at])
+                             : centre * power(base(sums[at])));
     }
   }
 
@@ -212,7 +218,8 @@ struct StagedLrnKernel : LrnTensors {
     return response.beta == usual_beta ? usual_power(b) : scaled_pow(1, b, -response.beta);
   }
 
-  TREADLE_DEVICE void stage(Item item, const TileFrame& frame, float* x, float* squares, float* dy) const {
+  TREADLE_DEVICE void stage(Item item, const TileFrame& frame, float* x, float* squares,
+                            float* dy) const {
     // Along each axis, the positions from `from` up to `to` are in the tensor.
     int from[window::dimensions];
     int to[window::dimensions];
@@ -259,7 +266,8 @@ struct StagedLrnKernel : LrnTensors {
     return with_float_type(type, [&](auto t) {
       const auto* data = reinterpret_cast<const typename decltype(t)::type*>(tensor);
       Lanes<float, N> values;
-      unrolled<N>([&](int i) { values[i] = offsets[i] < 0 ? 0.0F : static_cast<float>(data[offsets[i]]); });
+      unrolled<N>(
+          [&](int i) { values[i] = offsets[i] < 0 ? 0.0F : static_cast<float>(data[offsets[i]]); });
       return values;
     });
   }
@@ -294,16 +302,18 @@ namespace {
 /// Calls `start(tensors)` at each call.
 template <class Start>
 Answer lrn_routine(const LrnProblem& problem, Start start) {
-  return routine_of([start, response = problem.response, src = problem.src, diff_dst = problem.diff_dst,
-                     dst = problem.dst](const Call& call) {
+  return routine_of([start, response = problem.response, src = problem.src,
+                     diff_dst = problem.diff_dst, dst = problem.dst](const Call& call) {
     start(call.queue, LrnTensors{response, call.get<std::byte>(src),
-                                 diff_dst < 0 ? nullptr : call.get<std::byte>(diff_dst), call.get<std::byte>(dst)});
+                                 diff_dst < 0 ? nullptr : call.get<std::byte>(diff_dst),
+                                 call.get<std::byte>(dst)});
   });
 }
 
 template <bool Backward>
 Answer plan_short(const LrnProblem& problem, const ShortLrn& work, const Grid& grid) {
-  return lrn_routine(problem, [work, grid, type = problem.desc(problem.src).dtype()](Queue& queue, const LrnTensors& tensors) {
+  return lrn_routine(problem, [work, grid, type = problem.desc(problem.src).dtype()](
+                                  Queue& queue, const LrnTensors& tensors) {
     ShortLrn bound = work;
     static_cast<LrnTensors&>(bound) = tensors;
     with_float_type(type, [&](auto t) {
@@ -315,7 +325,8 @@ Answer plan_short(const LrnProblem& problem, const ShortLrn& work, const Grid& g
 }
 
 template <bool Backward>
-Answer plan_staged(const LrnProblem& problem, const window::Shape& shape, const window::Tile& tile) {
+Answer plan_staged(const LrnProblem& problem, const window::Shape& shape,
+                   const window::Tile& tile) {
   StagedLrnKernel<Backward> kernel{};
   kernel.tiles = {shape, tile};
   kernel.elements = kernel.outputs = 1;
@@ -325,15 +336,17 @@ Answer plan_staged(const LrnProblem& problem, const window::Shape& shape, const 
     kernel.pitches[axis] = kernel.elements;
     kernel.tensor_pitches[axis] = shape.input_pitch(axis);
     kernel.to_centre -= static_cast<int>(shape[axis].low) * kernel.elements;
-    kernel.to_output += static_cast<int>((Backward ? shape[axis].high : 0) - shape[axis].low) * kernel.elements;
+    kernel.to_output +=
+        static_cast<int>((Backward ? shape[axis].high : 0) - shape[axis].low) * kernel.elements;
     kernel.elements *= kernel.extents[axis];
     kernel.outputs *= kernel.sizes[axis];
   }
   kernel.src_type = problem.access(problem.src).type;
   kernel.diff_dst_type = problem.access(problem.diff_dst).type;
   kernel.dst_type = problem.access(problem.dst).type;
-  const Grid grid{.groups = kernel.tiles.groups(),
-                  .local_bytes = sizeof(TileFrame) + sizeof(float) * lrn_arrays(Backward) * kernel.elements};
+  const Grid grid{
+      .groups = kernel.tiles.groups(),
+      .local_bytes = sizeof(TileFrame) + sizeof(float) * lrn_arrays(Backward) * kernel.elements};
   return lrn_routine(problem, [kernel, grid](Queue& queue, const LrnTensors& tensors) {
     StagedLrnKernel<Backward> bound = kernel;
     static_cast<LrnTensors&>(bound) = tensors;
@@ -349,13 +362,14 @@ Answer plan_short_lrn(const Planner&, const LrnProblem& problem) {
   if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
   const window::Shape& shape = layout.shape;
   const window::Mapping& axis = shape[window::width];
-  if (window::most_row_taps(shape) > 1 || -axis.low > ShortLrn::reach || axis.src_size < ShortLrn::reach ||
-      axis.src_size > 1 << 30) {
+  if (window::most_row_taps(shape) > 1 || -axis.low > ShortLrn::reach ||
+      axis.src_size < ShortLrn::reach || axis.src_size > 1 << 30) {
     return "the window is not a short one along one axis";
   }
   if (problem.response.beta != usual_beta) return "beta is not 3/4";
   const DType type = problem.desc(problem.src).dtype();
-  if (layout.epilogue.dst.type != type || (problem.is_backward() && problem.desc(problem.diff_dst).dtype() != type)) {
+  if (layout.epilogue.dst.type != type ||
+      (problem.is_backward() && problem.desc(problem.diff_dst).dtype() != type)) {
     return "the types differ";
   }
   const std::int64_t pitch = shape[window::channels].outputs();
@@ -368,7 +382,8 @@ Answer plan_short_lrn(const Planner&, const LrnProblem& problem) {
                       pitch,
                       chunks,
                       elements,
-                      pitch == 1 ? window::divide_up(elements, ShortLrn::lanes) : elements / axis.src_size * chunks};
+                      pitch == 1 ? window::divide_up(elements, ShortLrn::lanes)
+                                 : elements / axis.src_size * chunks};
   const Grid grid{.groups = window::divide_up(work.threads, usual_threads)};
   return (problem.is_backward() ? plan_short<true> : plan_short<false>)(problem, work, grid);
 }
@@ -380,7 +395,8 @@ Answer plan_staged_lrn(const Planner& planner, const LrnProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   const auto tile = choose_lrn_tile(layout.shape, problem.is_backward(), facts_of(planner));
   if (!tile) return "a window does not fit a tile";
-  return (problem.is_backward() ? plan_staged<true> : plan_staged<false>)(problem, layout.shape, *tile);
+  return (problem.is_backward() ? plan_staged<true> : plan_staged<false>)(problem, layout.shape,
+                                                                          *tile);
 }
 
 }  // namespace treadle::detail::gpu

@@ -2,7 +2,7 @@
 
 // What the kernels of pooling, resampling and LRN share.
 
-#include "gpu/kernels/vector.hpp"
+#include "gpu/kernels/chain.hpp"
 #include "gpu/window_tiling.hpp"
 
 namespace treadle::detail::gpu {
@@ -49,8 +49,14 @@ TREADLE_DEVICE float mean_of(float sum, float count) {
   return is_nan(refined) ? rough : refined;
 }
 
-/// The larger, or a NaN if either is one.
-TREADLE_DEVICE float larger(float a, float b) { return is_nan(b) ? b : at_least(a, b); }
+/// The larger, or a NaN if either is one. CUDA's `at_least` is that already, in one instruction.
+TREADLE_DEVICE float larger(float a, float b) {
+#ifdef __CUDACC__
+  return at_least(a, b);
+#else
+  return is_nan(b) ? b : at_least(a, b);
+#endif
+}
 
 /// What a thread's outputs hold so far. Taps are taken last to first, so that the first of equal
 /// values wins, even if they are all -inf.
@@ -66,20 +72,62 @@ struct Folding {
     });
   }
 
-  /// `tap` is a weight or a number. `chosen` says that it is the saved index.
-  TREADLE_DEVICE void take(int i, float x, float tap, bool chosen = false) {
+  /// For `select`, the caller passes only the inputs that are chosen.
+  TREADLE_DEVICE void take(int i, float x, float weight, int number = 0) {
     if constexpr (F == window::Fold::sum) {
-      value[i] = fma(x, tap, value[i]);
+      value[i] = fma(x, weight, value[i]);
     } else if constexpr (F == window::Fold::max) {
       value[i] = larger(value[i], x);
     } else if constexpr (F == window::Fold::select) {
-      if (chosen) value[i] += x;
+      value[i] += x;
     } else if (x >= value[i] || is_nan(x)) {
       value[i] = x;
-      index[i] = static_cast<int>(tap);
+      index[i] = number;
     }
   }
 };
+
+/// What one load gives: an element, or a vector of N.
+template <class T, int N>
+using Loaded = std::conditional_t<N == 1, T, Raw<sizeof(T), N == 1 ? 4 : N>>;
+
+template <class T>
+TREADLE_DEVICE Lanes<float, 1> values_of(const std::type_identity_t<T>& element) {
+  return {{static_cast<float>(element)}};
+}
+template <class T, int N>
+TREADLE_DEVICE Lanes<float, N> values_of(const Raw<sizeof(T), N>& vector) {
+  return widen<T>(vector);
+}
+
+/// Whether a lane's saved index is `number`.
+TREADLE_DEVICE bool is_saved(std::uint8_t index, int /*lane*/, int number) {
+  return index == number;
+}
+template <int N>
+TREADLE_DEVICE bool is_saved(const Raw<1, N>& indices, int lane, int number) {
+  // One instruction compares a byte where it lies in its word.
+  return ((indices.words[lane / 4] ^ number * 0x01010101U) & 0xffU << lane % 4 * 8) == 0;
+}
+
+/// Whether a call's tensors are aligned for vectors of channels.
+inline bool holds_vectors(const void* src, const void* dst, const void* indices, int size) {
+  const int lanes = channel_lanes(size);
+  return lead_of(src, size, lanes) + lead_of(dst, size, lanes) + lead_of(indices, 1, lanes) == 0;
+}
+
+/// Why a kernel that is compiled for one type can't take the problem; null if it can, with
+/// `activation` for the post-ops.
+inline const char* same_type_obstacle(const WindowProblem& problem, const WindowLayout& layout,
+                                      CommonActivation& activation) {
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  const bool indexed = window::is_indexed(problem.fold);
+  if (layout.epilogue.dst.type != problem.desc(problem.src).dtype()) return "the types differ";
+  if (indexed && problem.desc(problem.indices).dtype() != DType::u8) return "the indices are s32";
+  if (!layout.epilogue.is_dense(layout.epilogue.dst)) return "the output is not dense";
+  const bool taken = activation.take(problem.chain) && !(indexed && activation.present);
+  return taken ? nullptr : "it has other post-ops than a common activation";
+}
 
 /// Finds the work-group's tile. All its threads call this.
 TREADLE_DEVICE const TileFrame& find_tile(const WindowTiles& tiles, Item item, std::byte* local) {
@@ -136,10 +184,12 @@ struct TileTaps {
     // From the other end of the work-group, so that both lists are made at once.
     const int height = out.count[window::height];
 #pragma unroll 1
-    for (int r = usual_threads - 1 - item.thread(); r < out.count[window::depth] * height; r += usual_threads) {
+    for (int r = usual_threads - 1 - item.thread(); r < out.count[window::depth] * height;
+         r += usual_threads) {
       const int d = r < height ? 0 : r / height;
-      rows[r] = source.list_row(shape, indexed, out.start[window::depth] + d,
-                                out.start[window::height] + r - d * height, row_taps + r, tables.rows);
+      rows[r] =
+          source.list_row(shape, indexed, out.start[window::depth] + d,
+                          out.start[window::height] + r - d * height, row_taps + r, tables.rows);
     }
   }
 };

@@ -50,10 +50,11 @@ struct GeneralWindowKernel : GeneralWindow {
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     for_each_output(item, [&](std::int64_t i) {
-      const window::Folded<Number> folded =
-          window::fold_element(shape, fold, initial, i, src, ElementReader<int>{indices, index_type});
+      const window::Folded<Number> folded = window::fold_element(
+          shape, fold, initial, i, src, ElementReader<int>{indices, index_type});
       write_element(dst, dst_type, i, folded.value);
-      if (fold == window::Fold::max_and_index) write_element(indices, index_type, i, std::int64_t{folded.index});
+      if (fold == window::Fold::max_and_index)
+        write_element(indices, index_type, i, std::int64_t{folded.index});
     });
   }
 };
@@ -66,10 +67,11 @@ struct GeneralLrnKernel : GeneralWindow {
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     const auto power = [&](float base) { return scaled_pow(1, base, -response.beta); };
     for_each_output(item, [&](std::int64_t i) {
-      write_element(dst, dst_type, i,
-                    diff_dst.data == nullptr
-                        ? src(i) * power(window::response_base<float>(shape, response, i, src))
-                        : window::response_gradient<float>(shape, response, i, src, diff_dst, power));
+      write_element(
+          dst, dst_type, i,
+          diff_dst.data == nullptr
+              ? src(i) * power(window::response_base<float>(shape, response, i, src))
+              : window::response_gradient<float>(shape, response, i, src, diff_dst, power));
     });
   }
 };
@@ -86,10 +88,12 @@ std::byte* locate_if_any(const Call& call, const Access& access) {
 
 template <class Number>
 Answer plan_in(const WindowProblem& problem, const WindowLayout& layout, Number initial) {
-  return routine_of([shape = layout.shape, fold = problem.fold, initial, src = problem.access(problem.src),
-                     indices = problem.access(problem.indices), dst = layout.epilogue.dst](const Call& call) {
+  return routine_of([shape = layout.shape, fold = problem.fold, initial,
+                     src = problem.access(problem.src), indices = problem.access(problem.indices),
+                     dst = layout.epilogue.dst](const Call& call) {
     const GeneralWindowKernel<Number> kernel{
-        bind(shape, dst, call), fold, initial, {call.locate(src), src.type}, locate_if_any(call, indices), indices.type};
+        bind(shape, dst, call),       fold,        initial, {call.locate(src), src.type},
+        locate_if_any(call, indices), indices.type};
     launch(call.queue, kernel, kernel.grid());
   });
 }
@@ -102,9 +106,12 @@ Answer plan_general_window(const Planner& planner, const WindowProblem& problem)
   if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
   if (!problem.is_wide()) return plan_in(problem, layout, problem.initial);
   // What only picks one of its inputs needs no double, which some devices lack.
-  const auto picks = [](const window::Mapping& axis) { return axis.weighting == window::Weighting::none; };
+  const auto picks = [](const window::Mapping& axis) {
+    return axis.weighting == window::Weighting::none;
+  };
   if (layout.epilogue.dst.type == DType::s32 && std::ranges::all_of(problem.space, picks)) {
-    return plan_in<std::int64_t>(problem, layout, problem.initial < 0 ? std::numeric_limits<std::int32_t>::min() : 0);
+    return plan_in<std::int64_t>(
+        problem, layout, problem.initial < 0 ? std::numeric_limits<std::int32_t>::min() : 0);
   }
   if (facts_of(planner).has_f64) return plan_in<double>(problem, layout, problem.initial);
   return plan_in(problem, layout, problem.initial);
@@ -114,9 +121,12 @@ Answer plan_general_lrn(const Planner&, const LrnProblem& problem) {
   const WindowLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
-  return routine_of([shape = layout.shape, response = problem.response, src = problem.access(problem.src),
-                     diff_dst = problem.access(problem.diff_dst), dst = layout.epilogue.dst](const Call& call) {
-    const GeneralLrnKernel kernel{bind(shape, dst, call), response, {call.locate(src), src.type},
+  return routine_of([shape = layout.shape, response = problem.response,
+                     src = problem.access(problem.src), diff_dst = problem.access(problem.diff_dst),
+                     dst = layout.epilogue.dst](const Call& call) {
+    const GeneralLrnKernel kernel{bind(shape, dst, call),
+                                  response,
+                                  {call.locate(src), src.type},
                                   {locate_if_any(call, diff_dst), diff_dst.type}};
     launch(call.queue, kernel, kernel.grid());
   });

@@ -24,7 +24,7 @@ struct GlobalWindowKernel : GlobalWindow {
   static constexpr int min_resident = 4;
   static constexpr int batch = N == 1 ? 8 : 4;
   using Values = Lanes<float, N>;
-  using Data = std::conditional_t<N == 1, T, Raw<sizeof(T), N == 1 ? 4 : N>>;
+  using Data = Loaded<T, N>;
 
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     if (largest) return run(item, local, [](float a, float b) { return larger(a, b); });
@@ -37,16 +37,19 @@ struct GlobalWindowKernel : GlobalWindow {
     const int chunk = take_position(outer, tiling.chunks);
     const int segment = take_position(outer, tiling.segments);
     int team = item.thread();
-    const std::int64_t unit = std::int64_t{chunk} * tiling.group_units + take_position(team, tiling.group_units);
+    const std::int64_t unit =
+        std::int64_t{chunk} * tiling.group_units + take_position(team, tiling.group_units);
     const int slices = 1 << tiling.log_slices;
     const int slice = team & (slices - 1);
     const int own_plane = team >> tiling.log_slices;
     const std::int64_t plane = std::int64_t{outer} * tiling.group_planes + own_plane;
-    const bool exists = own_plane < tiling.group_planes && plane < tiling.planes && unit < tiling.units;
+    const bool exists =
+        own_plane < tiling.group_planes && plane < tiling.planes && unit < tiling.units;
 
     const std::int64_t start = segment * tiling.segment_length + slice;
     const std::int64_t end = at_most((segment + 1) * tiling.segment_length, tiling.length);
-    const Data* from = reinterpret_cast<const Data*>(src) + (plane * tiling.length + start) * tiling.units + unit;
+    const Data* from =
+        reinterpret_cast<const Data*>(src) + (plane * tiling.length + start) * tiling.units + unit;
     const std::int64_t step = tiling.units << tiling.log_slices;
     Values all;
     unrolled<N>([&](int i) { all[i] = initial; });
@@ -59,7 +62,7 @@ struct GlobalWindowKernel : GlobalWindow {
       });
       unrolled<batch>([&](int b) {
         if (b >= left) return;
-        const Values x = values_of(data[b]);
+        const Values x = values_of<T>(data[b]);
         unrolled<N>([&](int i) { all[i] = combine(all[i], x[i]); });
       });
     }
@@ -84,17 +87,11 @@ struct GlobalWindowKernel : GlobalWindow {
     with_common_type(dst_type, [&](auto type) {
       using Out = typename decltype(type)::type;
       unrolled<N>([&](int i) {
-        if (i < used) reinterpret_cast<Out*>(dst)[place + i] = rounded_to<Out>(largest ? all[i] : mean_of(all[i], denominator));
+        if (i < used)
+          reinterpret_cast<Out*>(dst)[place + i] =
+              rounded_to<Out>(largest ? all[i] : mean_of(all[i], denominator));
       });
     });
-  }
-
-  static TREADLE_DEVICE Values values_of(const Data& data) {
-    if constexpr (N == 1) {
-      return {{static_cast<float>(data)}};
-    } else {
-      return widen<T>(data);
-    }
   }
 };
 
@@ -120,9 +117,12 @@ class GlobalWindowRoutine final : public Routine {
       return Variant{first, second};
     };
     scalar_ = variant(global.length, global.channels, false);
-    if (global.channels % lanes == 0) vector_ = variant(global.length, global.channels / lanes, false);
-    if (global.channels == 1 && global.length % lanes == 0) vector_ = variant(global.length / lanes, 1, true);
-    const int segments = std::max<int>(scalar_.first.tiling.segments, vector_ ? vector_->first.tiling.segments.value : 1);
+    if (global.channels % lanes == 0)
+      vector_ = variant(global.length, global.channels / lanes, false);
+    if (global.channels == 1 && global.length % lanes == 0)
+      vector_ = variant(global.length / lanes, 1, true);
+    const int segments = std::max<int>(scalar_.first.tiling.segments,
+                                       vector_ ? vector_->first.tiling.segments.value : 1);
     if (segments > 1) reserve(global.planes * segments * global.channels * sizeof(float));
   }
 
@@ -150,7 +150,8 @@ class GlobalWindowRoutine final : public Routine {
     with_common_type(type, [&](auto t) {
       using T = typename decltype(t)::type;
       constexpr int lanes = channel_lanes(sizeof(T));
-      const Grid grid{.groups = work.tiling.groups(), .local_bytes = usual_threads * lanes * sizeof(float)};
+      const Grid grid{.groups = work.tiling.groups(),
+                      .local_bytes = usual_threads * lanes * sizeof(float)};
       if constexpr (!std::is_same_v<T, std::int32_t>) {
         if (whole) return launch(queue, GlobalWindowKernel<T, lanes>{work}, grid);
         launch(queue, GlobalWindowKernel<T, 1>{work}, grid);

@@ -2,7 +2,6 @@
 // f32. Its rows are folded first, a quad of columns at a time, and then its columns, a few rows at
 // a time, so that a tap is looked up once for several outputs.
 
-#include "gpu/kernels/chain.hpp"
 #include "gpu/kernels/window.hpp"
 
 namespace treadle::detail::gpu {
@@ -42,7 +41,7 @@ template <window::Fold F, class Epilogue>
 struct StagedWindowKernel : StagedWindow {
   static constexpr int max_threads = usual_threads;
   static constexpr bool chained = !std::is_same_v<Epilogue, NoEpilogue>;
-  static constexpr int min_resident = chained ? 4 : 5;
+  static constexpr int min_resident = 4;
   static constexpr bool indexed = window::is_indexed(F);
   static constexpr int quad = StagedInputs::quad;
   static constexpr int lanes = 4;  // Rows that a thread takes in the pass over the columns.
@@ -93,9 +92,11 @@ struct StagedWindowKernel : StagedWindow {
                               d < box.count[window::depth] && p < box.count[window::planes];
           raw[b] = {};
           if (!exists) return;
-          const int offset = p * inputs.pitches[window::planes] + d * inputs.pitches[window::depth] +
-                             h * inputs.pitches[window::height] + w * inputs.pitches[window::width] + x;
-          raw[b] = load<bytes>(first + std::int64_t{offset} * bytes, Window<quad>{0, 0, at_most(run_length - x, quad)});
+          const int offset =
+              p * inputs.pitches[window::planes] + d * inputs.pitches[window::depth] +
+              h * inputs.pitches[window::height] + w * inputs.pitches[window::width] + x;
+          raw[b] = load<bytes>(first + std::int64_t{offset} * bytes,
+                               Window<quad>{0, 0, at_most(run_length - x, quad)});
         });
         unrolled<batch>([&](int b) {
           if (i + b * usual_threads >= inputs.quads) return;
@@ -169,7 +170,8 @@ struct StagedWindowKernel : StagedWindow {
       if constexpr (chained) {
         store_rows(out + i, apart * row_size, [&](int u) { return all.value[u]; });
       } else {
-        const std::int64_t place = out_offset + first_row * row_pitch + (w * inputs.pitches[window::width] + c);
+        const std::int64_t place =
+            out_offset + first_row * row_pitch + (w * inputs.pitches[window::width] + c);
         with_common_type(dst_type, [&](auto type) {
           using T = typename decltype(type)::type;
           store_rows(reinterpret_cast<T*>(dst) + place, apart * row_pitch,
@@ -230,8 +232,8 @@ struct StagedWindowKernel : StagedWindow {
           const int offset = outer[u].offset + inner.offset;
           const float number = outer[u].value + inner.value;
           const float x = in[offset];
-          const bool chosen = F == window::Fold::select && saved[offset] == number;
-          if (i < row_taps[u]) all.take(u, x, number, chosen);
+          const bool chosen = F != window::Fold::select || saved[offset] == number;
+          if (i < row_taps[u] && chosen) all.take(u, x, 1, static_cast<int>(number));
         });
       }
     }
@@ -240,7 +242,8 @@ struct StagedWindowKernel : StagedWindow {
   TREADLE_DEVICE void run_epilogue(Item item, const TileFrame& frame, const float* out) const {
     const int runs = inputs.splits_channels ? tables.columns.value : 1;
     const int run_pitch = inputs.splits_channels ? channels.value : tables.columns * channels;
-    const int run_length = frame.out.count[window::channels] * (inputs.splits_channels ? 1 : frame.out.count[window::width]);
+    const int run_length = frame.out.count[window::channels] *
+                           (inputs.splits_channels ? 1 : frame.out.count[window::width]);
     const int quads = (run_length + quad - 1) / quad;
     const std::int64_t out_offset = offset_from(frame.out_offsets);
 #pragma unroll 1
@@ -250,7 +253,8 @@ struct StagedWindowKernel : StagedWindow {
       const float* from = out + row * run_pitch + x;
       const int w = inputs.splits_channels ? take_position(row, tables.columns) : 0;
       if (w >= frame.out.count[window::width]) continue;
-      const std::int64_t place = out_offset + row * row_pitch + (w * inputs.pitches[window::width] + x);
+      const std::int64_t place =
+          out_offset + row * row_pitch + (w * inputs.pitches[window::width] + x);
       epilogue.run(Lanes<float, quad>{{from[0], from[1], from[2], from[3]}},
                    Window<quad>{place, 0, at_most(run_length - x, quad)});
     }
@@ -305,7 +309,8 @@ class StagedWindowRoutine final : public Routine {
     window::with_fold<false>(fold_, [&](auto fold) {
       constexpr Fold F = decltype(fold)::value;
       if constexpr (!window::is_indexed(F)) {
-        if (chained_) return launch(call.queue, StagedWindowKernel<F, ShortChain>{work, bind(call)}, grid_);
+        if (chained_)
+          return launch(call.queue, StagedWindowKernel<F, ShortChain>{work, bind(call)}, grid_);
       }
       launch(call.queue, StagedWindowKernel<F, NoEpilogue>{work, {}}, grid_);
     });
@@ -337,10 +342,12 @@ Answer plan_staged_window(const Planner& planner, const WindowProblem& problem) 
   if (!layout.is_plain() && window::is_indexed(problem.fold)) {
     return "with indices it takes no post-ops, and only a dense output";
   }
-  if (layout.epilogue.steps.size() > ShortTable::max_steps || layout.epilogue.axes.size() > ShortTable::max_axes) {
+  if (layout.epilogue.steps.size() > ShortTable::max_steps ||
+      layout.epilogue.axes.size() > ShortTable::max_axes) {
     return "the post-ops don't fit the kernel's arguments";
   }
-  const auto tile = choose_staged_tile(layout.shape, problem.fold, !layout.is_plain(), facts_of(planner));
+  const auto tile =
+      choose_staged_tile(layout.shape, problem.fold, !layout.is_plain(), facts_of(planner));
   if (!tile) return "a window does not fit a tile";
   return std::make_unique<StagedWindowRoutine>(problem, layout, *tile);
 }
