@@ -177,7 +177,7 @@ class WindowGradients : public testing::Test {
 TEST_F(WindowGradients, Pooling) {
   using enum PoolingAlg;
   for (const PoolingAlg alg : {max, average, average_with_padding}) {
-    const Pooling op{image, {}, alg, {3, 2}, {2, 1}, {1, 2}, {1, 3}, {1, 0}, true, alg == max};
+    const Pooling op{image, {}, alg, {3, 2}, {2, 1}, {1, 2}, {1, 2}, {1, 0}, true, alg == max};
     const std::vector<double> saved =
         exactly(op, {x.data(), wanted, alg == max ? wanted : nullptr}, Traits<Pooling>::indices);
     std::vector<std::uint8_t> indices(saved.begin(), saved.end());

@@ -26,7 +26,8 @@ void merge_whole_axes(window::Shape& shape) {
            axis.low == 0 && axis.high == axis.src_size - 1;
   };
   window::Mapping& row = shape.axes[window::width];
-  for (int axis = window::height; axis >= window::depth && is_whole(row) && is_whole(shape[axis]); --axis) {
+  for (int axis = window::height; axis >= window::depth && is_whole(row) && is_whole(shape[axis]);
+       --axis) {
     row.scale = row.padded_end = row.src_size *= shape[axis].src_size;
     row.high = row.src_size - 1;
     shape.axes[axis] = {};

@@ -276,8 +276,9 @@ const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
   return src.read(in_, buffer);
 }
 
-void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src, const BoxWriter& dst) {
-  static const int knob = std::getenv("W_PF") ? std::atoi(std::getenv("W_PF")) : 3;  // KNOB
+void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
+                        const BoxWriter& dst) {
+  if (plan_.in_place) return;  // Its loops read long runs, and asking twice slows them.
   const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
     for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
       lookahead_.add(data + offset * size, std::int64_t{length} * size);
@@ -286,8 +287,8 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src, 
   lookahead_.clear();
   Box in{};
   for (int axis = 0; axis < dimensions; ++axis) in.cover(plan_.shape, axis, out);
-  if (knob & 1) add(in, src.pitches, src.data, size_of(src.type));
-  if (const Access* cached = dst.cached(); cached != nullptr && (knob & 2)) {
+  add(in, src.pitches, src.data, size_of(src.type));
+  if (const Access* cached = dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
@@ -298,7 +299,8 @@ bool TileFolder::spills() const {
 
 void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices) {
   const WindowKernels& kernels = plan_.kernels;
-  FoldJob job{in, in_indices, out, out_indices, &rows_, &lookahead_, plan_.initial, plan_.shape.divides()};
+  FoldJob job{in,     in_indices,  out,           out_indices,
+              &rows_, &lookahead_, plan_.initial, plan_.shape.divides()};
   Fold fold = plan_.fold;
   lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
   if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);

@@ -1,6 +1,6 @@
 // Pooling and resampling with small windows on one or two axes. A thread walks down a column of
-// outputs, and keeps the last few rows of inputs in registers, folded along the width. It needs no
-// lists of taps and no barrier.
+// outputs, and keeps the last few rows of inputs in registers, folded along the width. All its
+// index arithmetic is in 32 bits, so that it starts at once.
 
 #include "gpu/kernels/window.hpp"
 
@@ -23,22 +23,30 @@ struct SlidingWindowKernel : SlidingWindow {
   static constexpr int columns = Vector ? 1 : SlidingTiling::scalar_columns;
   static constexpr bool selects = F == window::Fold::select;
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident =
-      Vector && sizeof(T) == 4 && !window::is_indexed(F)                      ? 5
-      : F == window::Fold::max_and_index || Taps == 4 || (selects && !Vector) ? 3
-                                                                              : 4;
+  // As many as leave the rows in registers.
+  static constexpr int min_resident = [] {
+    if (!Vector) return Taps == 4 ? 2 : Taps == 3 || selects ? 3 : 4;
+    if (sizeof(T) == 4) return Taps == 2 ? 5 : 4;
+    return Taps == 2 || F == window::Fold::max ? 4 : 3;
+  }();
 
   using Data = Loaded<T, lanes>;
   using Indices = Loaded<std::uint8_t, lanes>;
   using Outputs = Folding<F, columns * lanes>;
 
-  struct Column {
-    int in;  // The offsets in row 0 of its last tap and of its output, which is -1 if it has none.
-    int out;
+  /// The taps of a row or a column of outputs, last to first.
+  struct alignas(16) Line {
+    int last;
     int count;
-    int number;           // Of its last tap.
-    float weights[Taps];  // Last to first.
+    int number;  // Of the last.
     float denominator;
+    float weights[Taps];
+  };
+  struct Column : Line {
+    // Offsets in row 0: of the first and the last tap, and of the output, or -1 if there is none.
+    int first_in;
+    int last_in;
+    int out;
   };
   using Columns = Lanes<Column, columns>;
 
@@ -49,25 +57,27 @@ struct SlidingWindowKernel : SlidingWindow {
   /// An index names a row and a column together, so `select` can't fold a row ahead.
   using Row = std::conditional_t<selects, Inputs, Outputs>;
 
-  TREADLE_DEVICE void operator()(Item item, std::byte*) const {
-    const ShortMapping& down = tiling.height;
+  TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     int block = static_cast<int>(item.group());
     const int first_row = take_position(block, tiling.chunks) * tiling.chunk_rows;
-    const int end_row = at_most(first_row + tiling.chunk_rows, down.outputs);
+    const int row_count = at_most(tiling.chunk_rows, tiling.height.outputs - first_row);
+    Line* lines = reinterpret_cast<Line*>(local);
+    if (item.thread() < row_count)
+      lines[item.thread()] = find_line(tiling.height, first_row + item.thread());
     Columns own;
     unrolled<columns>([&](int u) {
       own[u] = find_column((block * columns + u) * usual_threads + item.thread());
     });
+    item.barrier();
     if (own[0].out < 0) return;
 
     Row rows[Taps] = {};  // From `newest` back.
     int newest = -1;
 #pragma unroll 1
-    for (int o = first_row; o < end_row; ++o) {
-      const int first = first_tap(down, o);
-      const int last = last_tap(down, o);
+    for (int r = 0; r < row_count; ++r) {
+      const Line down = lines[r];
 #pragma unroll 1
-      for (newest = at_least(newest, first - 1); newest < last; ++newest) {
+      for (newest = at_least(newest, down.last - down.count); newest < down.last; ++newest) {
         const Inputs inputs = read_row(own, newest + 1);
         unrolled<Taps - 1>([&](int k) { rows[Taps - 1 - k] = rows[Taps - 2 - k]; });
         if constexpr (selects) {
@@ -81,77 +91,88 @@ struct SlidingWindowKernel : SlidingWindow {
       Outputs all;
       all.start(initial);
       unrolled<Taps>([&](int k) {
-        if (last - k < first) return;
-        const int number = window::is_indexed(F) ? number_of(down, o, last - k) : 0;
+        if (k >= down.count) return;
+        const int number = number_of(tiling.height, down, k);
         if constexpr (selects) {
           take_row(all, own, rows[k], number);
         } else {
-          const float weight = F == window::Fold::sum ? weight_of(down, o, last - k) : 1;
-          unrolled<columns * lanes>(
-              [&](int i) { all.take(i, rows[k].value[i], weight, number + rows[k].index[i]); });
+          unrolled<columns * lanes>([&](int i) {
+            all.take(i, rows[k].value[i], down.weights[k], number + rows[k].index[i]);
+          });
         }
       });
-      finish(all, own, o);
+      finish(all, own, first_row + r, down.denominator);
     }
   }
 
-  static TREADLE_DEVICE int first_tap(const ShortMapping& axis, int out) {
-    return at_least(divide(axis.step * out + axis.first, axis.per) - axis.bias, 0);
-  }
-  static TREADLE_DEVICE int last_tap(const ShortMapping& axis, int out) {
-    return at_most(divide(axis.step * out + axis.last, axis.per) - axis.bias, axis.inputs - 1);
-  }
-  static TREADLE_DEVICE int number_of(const ShortMapping& axis, int out, int in) {
-    return ((selects ? out : in) - axis.scale * (selects ? in : out) - axis.low) *
-           axis.number_pitch;
+  /// Of the tap k before the last. Backward, that is an earlier window, which has it further in.
+  static TREADLE_DEVICE int number_of(const ShortMapping& axis, const Line& line, int k) {
+    return line.number + k * (selects ? axis.scale : -1) * axis.number_pitch;
   }
   static TREADLE_DEVICE float mean_count(const ShortMapping& axis, int o) {
     const int count = at_most(axis.scale * o + axis.high, axis.counted_last) -
                       at_least(axis.scale * o + axis.low, axis.counted_first) + 1;
     return static_cast<float>(at_least(count, 1));
   }
-  TREADLE_DEVICE float weight_of(const ShortMapping& axis, int out, int in) const {
-    if (axis.is_linear) {
-      const int position =
-          clamp(axis.scale * (tiling.backward ? in : out) + axis.low, 0, axis.last_position);
-      const int distance = position - (tiling.backward ? out : in) * axis.divisor;
-      const auto nearness = static_cast<float>(axis.divisor - abs(distance));
-      const float rough = nearness * axis.reciprocal;
-      return fma(fma(-rough, static_cast<float>(axis.divisor), nearness), axis.reciprocal, rough);
+
+  TREADLE_DEVICE Line find_line(const ShortMapping& axis, int out) const {
+    const int first = at_least(divide(axis.step * out + axis.first, axis.per) - axis.bias, 0);
+    const int last =
+        at_most(divide(axis.step * out + axis.last, axis.per) - axis.bias, axis.inputs - 1);
+    Line line{last, last - first + 1, 0, 1, {}};
+    if constexpr (window::is_indexed(F)) {
+      line.number = ((selects ? out : last) - axis.scale * (selects ? last : out) - axis.low) *
+                    axis.number_pitch;
+    } else if constexpr (F == window::Fold::sum) {
+      if (axis.is_linear) {
+        unrolled<Taps>([&](int k) {
+          line.weights[k] =
+              tiling.backward ? nearness(axis, last - k, out) : nearness(axis, out, last - k);
+        });
+      } else if (tiling.is_mean && tiling.backward) {
+        unrolled<Taps>([&](int k) { line.weights[k] = mean_of(1, mean_count(axis, last - k)); });
+      } else {
+        unrolled<Taps>([&](int k) { line.weights[k] = 1; });
+        line.denominator = mean_count(axis, out);
+      }
     }
-    return tiling.backward && tiling.is_mean ? mean_of(1, mean_count(axis, in)) : 1;
+    return line;
+  }
+
+  /// The weight of position i of src in position o of dst.
+  static TREADLE_DEVICE float nearness(const ShortMapping& axis, int o, int i) {
+    const int distance = clamp(axis.scale * o + axis.low, 0, axis.last_position) - i * axis.divisor;
+    const auto whole = static_cast<float>(axis.divisor);
+    const auto part = static_cast<float>(axis.divisor - abs(distance));
+    const float rough = part * axis.reciprocal;
+    return fma(fma(-rough, whole, part), axis.reciprocal, rough);
   }
 
   TREADLE_DEVICE Column find_column(int index) const {
-    const ShortMapping& across = tiling.width;
     const bool exists = index < tiling.items;
+    index = at_most(index, tiling.items - 1);
     const int channel = take_position(index, tiling.units) * lanes;
     const int o = take_position(index, tiling.columns);
-    const int last = last_tap(across, o);
-    Column column{};
-    column.out = -1;
-    if (!exists) return column;
-    column.in = index * tiling.in_plane + last * tiling.channels + channel;
-    column.out = index * tiling.out_plane + o * tiling.channels + channel;
-    column.count = last - first_tap(across, o) + 1;
-    if constexpr (window::is_indexed(F)) column.number = number_of(across, o, last);
-    if constexpr (F == window::Fold::sum) {
-      unrolled<Taps>([&](int j) { column.weights[j] = weight_of(across, o, last - j); });
-      column.denominator = mean_count(across, o);
-    }
-    return column;
+    const Line line = find_line(tiling.width, o);
+    const int last_in =
+        line.count > 0 ? index * tiling.in_plane + line.last * tiling.channels + channel : 0;
+    return {line, last_in - at_least(line.count - 1, 0) * tiling.channels, last_in,
+            exists ? index * tiling.out_plane + o * tiling.channels + channel : -1};
   }
 
   TREADLE_DEVICE Inputs read_row(const Columns& own, int row) const {
+    const T* data = reinterpret_cast<const T*>(src) + row * tiling.in_row;
+    const std::uint8_t* saved = selects ? indices + row * tiling.in_row : nullptr;
     Inputs inputs;
     unrolled<columns>([&](int u) {
       unrolled<Taps>([&](int j) {
-        if (j >= own[u].count) return;
-        const int offset = own[u].in + (row * tiling.in_row - j * tiling.channels);
-        inputs.data[u][j] =
-            *reinterpret_cast<const Data*>(reinterpret_cast<const T*>(src) + offset);
+        // An element is read again in place of one that is absent, which is cheaper than a test.
+        if (Vector && j >= own[u].count) return;
+        int offset = own[u].last_in - j * tiling.channels;
+        if (!Vector && j > 0) offset = at_least(offset, own[u].first_in);
+        inputs.data[u][j] = *reinterpret_cast<const Data*>(data + offset);
         if constexpr (selects)
-          inputs.saved[u][j] = *reinterpret_cast<const Indices*>(indices + offset);
+          inputs.saved[u][j] = *reinterpret_cast<const Indices*>(saved + offset);
       });
     });
     return inputs;
@@ -163,7 +184,7 @@ struct SlidingWindowKernel : SlidingWindow {
       unrolled<Taps>([&](int j) {
         if (j >= own[u].count) return;
         const Lanes<float, lanes> x = values_of<T>(inputs.data[u][j]);
-        const int number = row_number + own[u].number - j * tiling.width.number_pitch;
+        const int number = row_number + number_of(tiling.width, own[u], j);
         unrolled<lanes>([&](int i) {
           if constexpr (selects) {
             if (!is_saved(inputs.saved[u][j], i, number)) return;
@@ -174,9 +195,8 @@ struct SlidingWindowKernel : SlidingWindow {
     });
   }
 
-  TREADLE_DEVICE void finish(Outputs& all, const Columns& own, int row) const {
+  TREADLE_DEVICE void finish(Outputs& all, const Columns& own, int row, float count) const {
     if (F == window::Fold::sum && tiling.is_mean && !tiling.backward) {
-      const float count = mean_count(tiling.height, row);
       unrolled<columns * lanes>(
           [&](int i) { all.value[i] = mean_of(all.value[i], count * own[i / lanes].denominator); });
     }
@@ -250,7 +270,9 @@ class SlidingWindowRoutine final : public Routine {
     if constexpr (F == Fold::sum && Taps > 2) {
       if (taps_ < Taps) return start<T, F, Taps - 1>(queue, work, whole);
     }
-    const Grid grid{.groups = work.tiling.groups};
+    const Grid grid{.groups = work.tiling.groups,
+                    .local_bytes = work.tiling.chunk_rows *
+                                   sizeof(typename SlidingWindowKernel<T, F, Taps, true>::Line)};
     if (whole) return launch(queue, SlidingWindowKernel<T, F, Taps, true>{work}, grid);
     launch(queue, SlidingWindowKernel<T, F, Taps, false>{work}, grid);
   }
