@@ -14,11 +14,6 @@ using window::Shape;
 using window::Tile;
 using enum window::Dimension;
 
-std::int64_t knob(const char* n, std::int64_t d) {
-  const char* v = std::getenv(n);
-  return v ? std::atoi(v) : d;
-}  // KNOB
-
 /// A tile's outputs that still leave each multiprocessor a few work-groups.
 std::int64_t fair_share(const Shape& shape, const DeviceFacts& facts) {
   constexpr int groups_each = 4;
@@ -190,9 +185,9 @@ SlidingTiling::SlidingTiling(const Shape& shape, int lanes, const DeviceFacts& f
       columns(width.outputs),
       items(static_cast<int>(shape[planes].outputs()) * columns * units) {
   // Long chunks pay for a thread's start and read few rows twice. Short ones end together.
-  const std::int64_t groups_each = knob("W_EACH", 16);
-  const std::int64_t least_rows = knob("W_LEAST", 4);
-  const std::int64_t most_rows = knob("W_MOST", 16);
+  constexpr std::int64_t groups_each = 16;
+  constexpr std::int64_t least_rows = 4;
+  constexpr std::int64_t most_rows = 16;
   const std::int64_t blocks = divide_up(items, usual_threads * (lanes == 1 ? scalar_columns : 1));
   const std::int64_t all_rows = blocks * height.outputs;
   const std::int64_t rows = std::clamp(

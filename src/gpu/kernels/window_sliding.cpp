@@ -6,6 +6,13 @@
 
 namespace treadle::detail::gpu {
 
+/// Asks the second-level cache for an address, and does not wait. SYCL's kernels do without.
+TREADLE_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 struct SlidingWindow {
   SlidingTiling tiling;
   float initial;
@@ -13,6 +20,7 @@ struct SlidingWindow {
   const std::byte* src;
   std::byte* dst;
   std::uint8_t* indices;
+  int rows_ahead = 0;
 };
 
 /// `Taps` is the most along either axis. With `Vector`, a thread has one column of several
@@ -22,6 +30,7 @@ struct SlidingWindowKernel : SlidingWindow {
   static constexpr int lanes = Vector ? channel_lanes(sizeof(T)) : 1;
   static constexpr int columns = Vector ? 1 : SlidingTiling::scalar_columns;
   static constexpr bool selects = F == window::Fold::select;
+  static constexpr bool prefetches = F == window::Fold::sum;
   static constexpr int max_threads = usual_threads;
   // As many as leave the rows in registers.
   static constexpr int min_resident = [] {
@@ -73,12 +82,20 @@ struct SlidingWindowKernel : SlidingWindow {
 
     Row rows[Taps] = {};  // From `newest` back.
     int newest = -1;
+    // Registers hold the loads of one row, which is too few to keep the memory busy.
+    const int final_row = lines[row_count - 1].last;
+    const int second_row = lines[0].last - lines[0].count + 2;
+#pragma unroll 1
+    for (int i = 0; prefetches && i < rows_ahead - 1 && second_row + i <= final_row; ++i)
+      prefetch_row(own, second_row + i);
 #pragma unroll 1
     for (int r = 0; r < row_count; ++r) {
       const Line down = lines[r];
 #pragma unroll 1
       for (newest = at_least(newest, down.last - down.count); newest < down.last; ++newest) {
         const Inputs inputs = read_row(own, newest + 1);
+        if (prefetches && rows_ahead > 0 && newest + 1 + rows_ahead <= final_row)
+          prefetch_row(own, newest + 1 + rows_ahead);
         unrolled<Taps - 1>([&](int k) { rows[Taps - 1 - k] = rows[Taps - 2 - k]; });
         if constexpr (selects) {
           rows[0] = inputs;
@@ -158,6 +175,11 @@ struct SlidingWindowKernel : SlidingWindow {
         line.count > 0 ? index * tiling.in_plane + line.last * tiling.channels + channel : 0;
     return {line, last_in - at_least(line.count - 1, 0) * tiling.channels, last_in,
             exists ? index * tiling.out_plane + o * tiling.channels + channel : -1};
+  }
+
+  TREADLE_DEVICE void prefetch_row(const Columns& own, int row) const {
+    const T* data = reinterpret_cast<const T*>(src) + row * tiling.in_row;
+    unrolled<columns>([&](int u) { prefetch(data + own[u].last_in); });
   }
 
   TREADLE_DEVICE Inputs read_row(const Columns& own, int row) const {
@@ -256,6 +278,12 @@ class SlidingWindowRoutine final : public Routine {
     const bool whole =
         vector_ && holds_vectors(work.src, work.dst, work.indices, size_of(src_.type));
     if (whole) work.tiling = *vector_;
+    // Asking ahead pays where each row of outputs needs little new input, in whole cache lines.
+    constexpr int line_bytes = 128;
+    if (scalar_.height.outputs >= scalar_.height.inputs &&
+        scalar_.in_row >= line_bytes / size_of(src_.type)) {
+      work.rows_ahead = 2;
+    }
     with_float_type(src_.type, [&](auto type) {
       window::with_fold<false>(fold_, [&](auto fold) {
         constexpr Fold F = decltype(fold)::value;
