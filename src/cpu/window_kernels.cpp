@@ -196,7 +196,9 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
         fold_any<F>(shared, down, across, channels, place, denominator);
         continue;
       }
-      const auto next = [&, i = row.count - 1, j = column.count]() mutable TREADLE_LAMBDA {
+      int i = row.count - 1;
+      int j = column.count;
+      const auto next = [&]() TREADLE_LAMBDA {
         if (j == 0) {
           j = column.count;
           --i;
@@ -223,7 +225,8 @@ HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
       fold_any<F>(FoldJob(job), down, {&itself, 1}, rows.alike[r] * size, r * size, 1);
       continue;
     }
-    const auto next = [&, i = count]() mutable TREADLE_LAMBDA { return down[--i]; };
+    int i = count;
+    const auto next = [&]() TREADLE_LAMBDA { return down[--i]; };
     with_count(count, [&](auto taps) TREADLE_LAMBDA {
       fold_few<F, decltype(taps)::value>(job, rows.alike[r] * size, r * size, 1, next);
     });
