@@ -69,7 +69,8 @@ class TiledWindow final : public Routine {
       if (tile + 1 < end) folder.expect(call, walk_.box(tile + 1), src, dst_);
       float* const target = folder.spills() ? nullptr : dst_.target(call, box);
       folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values,
-                 selects ? saved.read(read, indices.values) : nullptr, indices.values);
+                 selects ? saved.read(read, indices.values) : nullptr, indices.values,
+                 target != nullptr && dst_.cached() == nullptr);
       if (target == nullptr) dst_.write(call, box, out.values);
       if (index_store_) index_store_->write(call, box, indices.values);
     }

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <span>
 
-#include "cpu/simd-inl.hpp"
+#include "cpu/convert-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -64,7 +64,8 @@ struct Folding {
   }
 
   TREADLE_MATH void store(const FoldJob& job, std::int64_t place, Real denominator) const {
-    (F == Fold::sum && job.divides ? value / denominator : value).store(job.out + place);
+    put((F == Fold::sum && job.divides ? value / denominator : value).v, job.out + place,
+        job.streams);
     if constexpr (F == Fold::max_and_index) index.store(job.out_indices + place);
   }
 
@@ -215,7 +216,7 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
 template <Fold F>
 HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
   FoldJob job = shared;
-  job.divides = false;
+  job.divides = job.streams = false;
   const TapTable& rows = *job.rows;
   for (int r = 0; r < rows.size; r += rows.alike[r]) {
     const std::span<const Tap> down = rows.taps_of(rows.lines[r]);
@@ -268,7 +269,8 @@ TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
 /// One vector of every row, with its few taps in registers.
 template <Fold F, Spread S, int Count>
 HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v, int pitch) {
-  const FoldJob job = shared;
+  FoldJob job = shared;
+  job.streams = false;
   const TapLine vector = columns.vectors[v];
   LaneReader<S> readers[Count];
   Real taps[Count];

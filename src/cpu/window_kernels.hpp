@@ -104,6 +104,7 @@ struct FoldJob {
   Lookahead* lookahead;
   float initial;
   bool divides;
+  bool streams;  ///< Store past the cache. Every vector of `out` is then aligned.
 };
 
 struct WindowKernels {

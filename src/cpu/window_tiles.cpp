@@ -64,12 +64,16 @@ BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Sha
     : epilogue_(device, std::move(program), bytes), pitches_(output_pitches(shape)) {
   const Program& own = epilogue_.program();
   cached_ = own.is_dense(own.dst) && !device.should_stream(bytes);
-  direct_ = cached_ && own.steps.empty() && own.dst.type == DType::f32;
+  plain_ = own.is_dense(own.dst) && own.steps.empty() && own.dst.type == DType::f32;
 }
 
 float* BoxWriter::target(const Call& call, const Box& box) const {
-  return direct_ && is_contiguous(box, pitches_) ? direct(call) + offset_of(box, pitches_)
-                                                 : nullptr;
+  if (!plain_ || !is_contiguous(box, pitches_)) return nullptr;
+  float* first =
+      reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) + offset_of(box, pitches_);
+  const bool whole_lines =
+      first == align_to_line(first) && box.count[channels] * sizeof(float) % cache_line == 0;
+  return cached_ || whole_lines ? first : nullptr;
 }
 
 void BoxWriter::write(const Call& call, const Box& box, const float* values) const {
@@ -297,10 +301,12 @@ bool TileFolder::spills() const {
   return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
 }
 
-void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices) {
+void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices,
+                     bool streams) {
   const WindowKernels& kernels = plan_.kernels;
   FoldJob job{in,     in_indices,  out,           out_indices,
-              &rows_, &lookahead_, plan_.initial, plan_.shape.divides()};
+              &rows_, &lookahead_, plan_.initial, plan_.shape.divides(),
+              streams};
   Fold fold = plan_.fold;
   lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
   if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);

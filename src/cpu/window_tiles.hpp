@@ -73,9 +73,11 @@ class BoxWriter {
 
   /// The destination, if results are best computed right there.
   float* direct(const Call& call) const {
-    return direct_ ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) : nullptr;
+    return plain_ && cached_ ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst))
+                             : nullptr;
   }
   /// Where to compute a box as a dense array, with nothing written past it. Null: in a buffer.
+  /// Unless the destination is `cached`, the stores there should stream.
   float* target(const Call& call, const window::Box& box) const;
   void write(const Call& call, const window::Box& box, const float* values) const;
   /// The destination, if it is dense and its stores go through the cache.
@@ -88,7 +90,7 @@ class BoxWriter {
   Evaluator<float> epilogue_;
   BoxPitches pitches_;
   bool cached_;
-  bool direct_;
+  bool plain_;  // Dense f32, with no steps.
 };
 
 /// How a problem's tiles are folded.
@@ -127,7 +129,7 @@ class TileFolder {
   /// Whether `run` writes past the box's outputs.
   bool spills() const;
   void run(const float* in, float* out, const float* in_indices = nullptr,
-           float* out_indices = nullptr);
+           float* out_indices = nullptr, bool streams = false);
 
  private:
   bool has_same_taps(int axis, const window::Box& out) const;
