@@ -75,5 +75,11 @@ void build(Call& call, const PReluBackward& op);
 void build(Call& call, const Concat& op);
 void build(Call& call, const Shuffle& op);
 void build(Call& call, const ShuffleBackward& op);
+void build(Call& call, const Pooling& op);
+void build(Call& call, const PoolingBackward& op);
+void build(Call& call, const Resampling& op);
+void build(Call& call, const ResamplingBackward& op);
+void build(Call& call, const Lrn& op);
+void build(Call& call, const LrnBackward& op);
 
 }  // namespace treadle::peer

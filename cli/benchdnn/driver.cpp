@@ -26,6 +26,9 @@ const std::map<std::string_view, Driver>& drivers() {
       {"prelu", with_attributes(prelu_driver())},
       {"concat", with_attributes(concat_driver())},
       {"shuffle", with_attributes(shuffle_driver())},
+      {"pool", with_attributes(pooling_driver())},
+      {"resampling", with_attributes(resampling_driver())},
+      {"lrn", with_attributes(lrn_driver())},
   };
   return table;
 }

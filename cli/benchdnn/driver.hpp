@@ -105,5 +105,8 @@ Driver reduction_driver();
 Driver prelu_driver();
 Driver concat_driver();
 Driver shuffle_driver();
+Driver pooling_driver();
+Driver resampling_driver();
+Driver lrn_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -8,18 +8,22 @@
 #include "treadle/ops/eltwise.hpp"
 #include "treadle/ops/group_norm.hpp"
 #include "treadle/ops/layer_norm.hpp"
+#include "treadle/ops/lrn.hpp"
+#include "treadle/ops/pooling.hpp"
 #include "treadle/ops/prelu.hpp"
 #include "treadle/ops/reduction.hpp"
 #include "treadle/ops/reorder.hpp"
+#include "treadle/ops/resampling.hpp"
 #include "treadle/ops/shuffle.hpp"
 #include "treadle/ops/softmax.hpp"
 #include "treadle/ops/sum.hpp"
 
 namespace treadle::detail {
 
-using Operation = std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary,
-                               Reorder, BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward,
-                               Softmax, SoftmaxBackward, Reduction, PRelu, PReluBackward, Concat,
-                               Shuffle, ShuffleBackward>;
+using Operation =
+    std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary, Reorder,
+                 BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward, Softmax,
+                 SoftmaxBackward, Reduction, PRelu, PReluBackward, Concat, Shuffle, ShuffleBackward,
+                 Pooling, PoolingBackward, Resampling, ResamplingBackward, Lrn, LrnBackward>;
 
 }  // namespace treadle::detail

@@ -60,6 +60,12 @@ void compute(const PReluBackward& op, const Job& job);
 void compute(const Concat& op, const Job& job);
 void compute(const Shuffle& op, const Job& job);
 void compute(const ShuffleBackward& op, const Job& job);
+void compute(const Pooling& op, const Job& job);
+void compute(const PoolingBackward& op, const Job& job);
+void compute(const Resampling& op, const Job& job);
+void compute(const ResamplingBackward& op, const Job& job);
+void compute(const Lrn& op, const Job& job);
+void compute(const LrnBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,

@@ -1,0 +1,349 @@
+#include "cpu/window_tiles.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace treadle::detail::cpu {
+namespace {
+
+using window::Box;
+using window::Fold;
+using window::Tile;
+using enum window::Dimension;
+
+bool is_contiguous(const Box& box, const BoxPitches& pitches) {
+  for (int axis = 0; axis < dimensions; ++axis) {
+    if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::int64_t offset_of(const Box& box, const BoxPitches& pitches) {
+  std::int64_t offset = 0;
+  for (int axis = 0; axis < dimensions; ++axis) offset += box.start[axis] * pitches[axis];
+  return offset;
+}
+
+BoxPitches output_pitches(const window::Shape& shape) {
+  BoxPitches pitches;
+  for (int axis = 0; axis < dimensions; ++axis) pitches[axis] = shape.output_pitch(axis);
+  return pitches;
+}
+
+BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
+                     const BoxPitches& pitches, std::int64_t size)
+    : data(static_cast<const std::byte*>(data)),
+      type(type),
+      load(device.map.narrow.load(type)),
+      pitches(pitches),
+      size(size) {}
+
+const float* BoxReader::read(const Box& box, float* buffer) const {
+  if (type == DType::f32 && is_contiguous(box, pitches)) {
+    const std::int64_t offset = offset_of(box, pitches);
+    if (offset + box.elements() + granule <= size)
+      return reinterpret_cast<const float*>(data) + offset;
+  }
+  for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
+    load(data + offset * size_of(type), buffer + done, length);
+  });
+  return buffer;
+}
+
+BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& tensor,
+                       const window::Shape& shape) {
+  const window::Shape inputs = shape.transposed();
+  return {device, call.locate(tensor), tensor.type, output_pitches(inputs), inputs.output_count()};
+}
+
+BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
+                     std::size_t bytes)
+    : epilogue_(device, std::move(program), bytes), pitches_(output_pitches(shape)) {
+  const Program& own = epilogue_.program();
+  cached_ = own.is_dense(own.dst) && !device.should_stream(bytes);
+  plain_ = own.is_dense(own.dst) && own.steps.empty() && own.dst.type == DType::f32;
+}
+
+float* BoxWriter::target(const Call& call, const Box& box) const {
+  if (!plain_ || !is_contiguous(box, pitches_)) return nullptr;
+  float* first =
+      reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) + offset_of(box, pitches_);
+  const bool whole_lines =
+      first == align_to_line(first) && box.count[channels] * sizeof(float) % cache_line == 0;
+  return cached_ || whole_lines ? first : nullptr;
+}
+
+void BoxWriter::write(const Call& call, const Box& box, const float* values) const {
+  for_each_run(box, pitches_, [&](int done, std::int64_t offset, int length) {
+    epilogue_.for_each_block(call, offset, offset + length, [&](auto index, auto count) {
+      epilogue_.run(call, index, count, values + done + (index - offset));
+    });
+  });
+}
+
+FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fold, float initial)
+    : kernels(window_kernels(device.target)),
+      shape(shape),
+      fold(fold),
+      initial(initial),
+      wide(2 * shape[channels].outputs() > kernels.lanes),
+      vector_step(kernels.lanes) {
+  // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
+  // a permutation.
+  if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {
+    vector_step -= static_cast<int>(kernels.lanes % shape[channels].outputs());
+  }
+}
+
+bool FoldPlan::holds(const Tile& tile) const {
+  const std::int64_t rows = tile.output_rows();
+  const std::int64_t column_taps = window::most_taps(shape[width]);
+  if (rows > TapTable::most_lines || rows * window::most_row_taps(shape) > TapTable::most_taps ||
+      tile.outputs[width] > TapTable::most_lines ||
+      tile.outputs[width] * column_taps > TapTable::most_taps ||
+      (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
+    return false;
+  }
+  const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
+  return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
+                  rows * tile.input_row_size() <= most_tile_inputs);
+}
+
+std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
+                                          const std::function<bool(const Tile&)>& also) {
+  const std::int64_t all_channels = shape[channels].outputs();
+  const auto choose = [&] {
+    const auto fits = [&](const Tile& tile) {
+      return tile.output_rows() * tile.output_row_size() <= most_tile_outputs && holds(tile) &&
+             (!also || also(tile));
+    };
+    // What is read in place twice comes from the cache, and long runs matter more.
+    return window::choose_tile(
+        shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
+  };
+  in_place = wide && is_f32 && fold != Fold::select;
+  if (in_place) {
+    const std::optional<Tile> tile = choose();
+    if (tile && window::has_short_offsets(shape, *tile) &&
+        (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes) {
+      return tile;
+    }
+    in_place = false;
+  }
+  return choose();
+}
+
+bool TileFolder::has_same_taps(int axis, const Box& out) const {
+  if (out.count[axis] != out_.count[axis]) return false;
+  if (out.start[axis] == out_.start[axis]) return true;
+  const window::Mapping& along = plan_.shape[axis];
+  return (out.start[axis] - out_.start[axis]) % window::period(along) == 0 &&
+         window::is_inside(along, out.start[axis], out.count[axis]) &&
+         window::is_inside(along, out_.start[axis], out.count[axis]);
+}
+
+const Box& TileFolder::aim(const Box& out) {
+  const window::Shape& shape = plan_.shape;
+  const bool same_channels = out.count[channels] == out_.count[channels];
+  const bool same_columns = same_channels && has_same_taps(width, out);
+  bool same_rows = same_channels && out.count[width] == out_.count[width] &&
+                   out.count[planes] == out_.count[planes] && has_same_taps(height, out) &&
+                   has_same_taps(depth, out);
+  out_ = out;
+  for (int axis = 0; axis < dimensions; ++axis) in_.cover(shape, axis, out);
+  for (int axis = 0; axis < dimensions; ++axis) {
+    // A pitch that an int can't hold is never used.
+    const int pitch = plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : in_.pitch(axis);
+    if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
+  }
+  if (!same_rows) list_rows();
+  if (!same_columns) list_columns();
+  if (!same_columns && !plan_.wide) list_lanes();
+  return in_;
+}
+
+void TileFolder::list_rows() {
+  const window::Source source{in_, pitches_.data()};
+  const bool indexed = window::is_indexed(plan_.fold);
+  const int row_size = out_.pitch(height);
+  int lines = 0;
+  int taps = 0;
+  for (int d = 0; d < out_.count[depth]; ++d) {
+    for (int h = 0; h < out_.count[height]; ++h, ++lines) {
+      const auto [count, denominator] = source.list_row(plan_.shape, indexed, out_.start[depth] + d,
+                                                        out_.start[height] + h, rows_.taps + taps);
+      rows_.lines[lines] = {taps, count, lines * row_size, denominator};
+      taps += count;
+    }
+  }
+  rows_.size = lines * out_.count[planes];
+  for (int i = lines; i < rows_.size; ++i) {
+    rows_.lines[i] = rows_.lines[i - lines];
+    rows_.lines[i].first += taps;
+    rows_.lines[i].place = i * row_size;
+  }
+  for (int i = taps; i < taps * out_.count[planes]; ++i) {
+    rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
+  }
+  if (!plan_.wide) group_rows();
+}
+
+void TileFolder::group_rows() {
+  const bool indexed = window::is_indexed(plan_.fold);
+  // Rows that spill must stay in order, so that each overwrites what the one before left.
+  if (indexed && !spills()) {
+    std::ranges::sort(rows_.lines, rows_.lines + rows_.size, {},
+                      [](const TapLine& line) { return std::pair(line.count, line.place); });
+  }
+  const auto follows = [&](window::Tap a, window::Tap b) {
+    return indexed || (b.offset == a.offset + pitches_[height] && b.value == a.value);
+  };
+  rows_.alike[rows_.size - 1] = 1;
+  for (int r = rows_.size - 2; r >= 0; --r) {
+    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
+                                         rows_.taps_of(rows_.lines[r + 1]), follows);
+    rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
+  }
+}
+
+void TileFolder::list_columns() {
+  const window::Source source{in_, pitches_.data()};
+  columns_.size = out_.count[width];
+  for (int w = 0, taps = 0; w < columns_.size; ++w) {
+    const auto [count, denominator] = source.list_column(
+        plan_.shape, window::is_indexed(plan_.fold), out_.start[width] + w, columns_.taps + taps);
+    columns_.lines[w] = {taps, count, w * out_.count[channels], denominator};
+    taps += count;
+  }
+}
+
+void TileFolder::list_lanes() {
+  using enum LaneTable::Spread;
+  constexpr int none = std::numeric_limits<int>::max();
+  const int lanes = plan_.kernels.lanes;
+  const int row_size = out_.pitch(height);
+  lanes_.size = static_cast<int>(divide_up(row_size, plan_.vector_step));
+  for (int v = 0, next = 0; v < lanes_.size; ++v) {
+    // The last vector overlaps the one before.
+    const int place = std::max(std::min(v * plan_.vector_step, row_size - lanes), 0);
+    // Lanes past the step hold nothing of use, and the next vector overwrites them.
+    const int used = place + lanes < row_size ? plan_.vector_step : std::min(lanes, row_size);
+    const TapLine* column[granule];
+    int channel[granule];
+    int count = 0;
+    std::fill_n(lanes_.denominators + v * lanes, lanes, 1.0F);
+    for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used;
+         ++i) {
+      column[i] = columns_.lines + w;
+      channel[i] = c;
+      count = std::max(count, column[i]->count);
+      lanes_.denominators[v * lanes + i] = column[i]->denominator;
+      if (++c == out_.count[channels]) {
+        c = 0;
+        ++w;
+      }
+    }
+    lanes_.vectors[v] = {next, count, place, 1};
+    lanes_.spreads[v] = in_order;
+
+    for (int j = 0; j < count; ++j, ++next) {
+      std::int32_t* offsets = lanes_.offsets + next * lanes;
+      float* values = lanes_.values + next * lanes;
+      for (int i = 0; i < lanes; ++i) {
+        const bool present = i < used && j < column[i]->count;
+        offsets[i] = present ? columns_.taps[column[i]->first + j].offset + channel[i] : none;
+        values[i] = present ? columns_.taps[column[i]->first + j].value : LaneTable::absent;
+      }
+      const int base = *std::min_element(offsets, offsets + lanes);
+      int farthest = 0;
+      bool ordered = true;
+      for (int i = 0; i < lanes; ++i) {
+        ordered = ordered && (offsets[i] == none || offsets[i] == base + i);
+        offsets[i] = offsets[i] == none ? 0 : offsets[i] - base;
+        farthest = std::max(farthest, offsets[i]);
+      }
+      lanes_.bases[next] = base;
+      const LaneTable::Spread spread = ordered                ? in_order
+                                       : farthest < lanes     ? one_vector
+                                       : farthest < 2 * lanes ? two_vectors
+                                                              : far;
+      lanes_.spreads[v] = std::max(lanes_.spreads[v], spread);
+    }
+  }
+}
+
+const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
+  if (plan_.in_place) return reinterpret_cast<const float*>(src.data) + offset_of(in_, src.pitches);
+  return src.read(in_, buffer);
+}
+
+void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
+                        const BoxWriter& dst) {
+  if (plan_.in_place) return;  // Its loops read long runs, and asking twice slows them.
+  const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
+    for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
+      lookahead_.add(data + offset * size, std::int64_t{length} * size);
+    });
+  };
+  lookahead_.clear();
+  Box in{};
+  for (int axis = 0; axis < dimensions; ++axis) in.cover(plan_.shape, axis, out);
+  add(in, src.pitches, src.data, size_of(src.type));
+  if (const Access* cached = dst.cached()) {
+    add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
+  }
+}
+
+bool TileFolder::spills() const {
+  return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
+}
+
+void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices,
+                     bool streams) {
+  const WindowKernels& kernels = plan_.kernels;
+  FoldJob job{in,     in_indices,  out,           out_indices,
+              &rows_, &lookahead_, plan_.initial, plan_.shape.divides(),
+              streams};
+  Fold fold = plan_.fold;
+  lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
+  if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
+  const bool has_rows = !plan_.shape[depth].is_identity() || !plan_.shape[height].is_identity();
+  if (has_rows && !window::is_indexed(fold)) {
+    job.out = folded_rows_.values;
+    kernels.fold_rows(fold, job, pitches_[height]);
+    job.in = std::exchange(job.out, out);
+    if (fold == Fold::squares) fold = Fold::sum;
+  }
+  kernels.fold_lanes(fold, job, lanes_, pitches_[height]);
+}
+
+TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& tile)
+    : threads_(device.threads),
+      shape_(plan.shape),
+      tile_(tile),
+      // A table of lanes is dear, so the tiles that share one follow each other.
+      order_(plan.wide ? decltype(order_){channels, width, height, depth, planes}
+                       : decltype(order_){channels, planes, height, depth, width}),
+      tiles_(window::tile_count(shape_, tile)) {
+  for (int axis = 0; axis < dimensions; ++axis)
+    counts_[axis] = window::tile_count(shape_, tile, axis);
+  // Each task lists its tables anew. A few for each thread still let one help another.
+  constexpr std::int64_t least_tiles = 4;
+  constexpr std::int64_t tasks_per_thread = 6;
+  tasks_ = std::clamp<std::int64_t>(tiles_ / least_tiles, 1, tasks_per_thread * threads_.count());
+}
+
+Box TileWalk::box(std::int64_t number) const {
+  Box box{};
+  for (const int axis : order_) {
+    const std::int64_t outer = window::divide_down(number, counts_[axis]);
+    box.place(shape_, axis, number - outer * counts_[axis], static_cast<int>(tile_.outputs[axis]));
+    number = outer;
+  }
+  return box;
+}
+
+}  // namespace treadle::detail::cpu
