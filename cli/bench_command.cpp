@@ -24,6 +24,10 @@ BenchRow run_row(const Case& problem, const Stream& stream, const TrialOptions& 
       row.implementation = trial.implementation();
       row.bytes = trial.bytes();
       row.scratch_bytes = trial.scratch_bytes();
+      if (const Work work = trial.work(); work.operations > 0) {
+        row.operations = work.operations;
+        row.peak_rate = peak_rate(stream, work);
+      }
     }  // The trial's memory is free before the copy needs as much.
     if (row.bytes > 0) row.copy_microseconds = copy_microseconds(stream, row.bytes);
     return std::string();
@@ -31,17 +35,26 @@ BenchRow run_row(const Case& problem, const Stream& stream, const TrialOptions& 
   return row;
 }
 
-}  // namespace
-
-std::optional<double> mean_share_of_copy(const std::vector<BenchRow>& rows) {
+/// Over the rows that have such a share.
+std::optional<double> mean_share(const std::vector<BenchRow>& rows, double (BenchRow::*share)() const) {
   double logs = 0;
   int count = 0;
   for (const BenchRow& row : rows) {
-    if (row.outcome.status != Status::passed || row.bytes == 0) continue;
-    logs += std::log(row.share_of_copy());
+    if (row.outcome.status != Status::passed || (row.*share)() == 0) continue;
+    logs += std::log((row.*share)());
     ++count;
   }
   return count == 0 ? std::nullopt : std::optional(std::exp(logs / count));
+}
+
+}  // namespace
+
+std::optional<double> mean_share_of_copy(const std::vector<BenchRow>& rows) {
+  return mean_share(rows, &BenchRow::share_of_copy);
+}
+
+std::optional<double> mean_share_of_peak(const std::vector<BenchRow>& rows) {
+  return mean_share(rows, &BenchRow::share_of_peak);
 }
 
 int run_bench(const std::vector<Case>& cases, const Engine& engine,

@@ -26,6 +26,11 @@ Json to_json(const BenchRow& row) {
                {"scratch_bytes", row.scratch_bytes},
                {"gb_per_s", row.gigabytes_per_second()},
                {"share_of_copy", row.share_of_copy()}});
+  if (row.operations > 0) {
+    json.update({{"gflop_per_s", row.gigaflops()},
+                 {"peak_gflop_per_s", row.peak_rate / 1e3},
+                 {"share_of_peak", row.share_of_peak()}});
+  }
   return json;
 }
 
@@ -34,6 +39,7 @@ Json to_json(const BenchRow& row) {
 void print_json(const std::vector<BenchRow>& rows, const Engine& engine, bool checked,
                 const Tally& tally, std::ostream& out) {
   const auto mean = mean_share_of_copy(rows);
+  const auto peak_mean = mean_share_of_peak(rows);
   Json json{{"engine", engine.name()},
             {"device", engine.description()},
             {"checked", checked},
@@ -41,6 +47,7 @@ void print_json(const std::vector<BenchRow>& rows, const Engine& engine, bool ch
             {"failed", tally.failed},
             {"skipped", tally.skipped},
             {"mean_share_of_copy", mean ? Json(*mean) : Json()},
+            {"mean_share_of_peak", peak_mean ? Json(*peak_mean) : Json()},
             {"rows", Json::array()}};
   for (const BenchRow& row : rows) json["rows"].push_back(to_json(row));
   // A problem's name is the user's text, and may not be UTF-8.

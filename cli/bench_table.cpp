@@ -9,7 +9,7 @@
 namespace treadle::cli {
 namespace {
 
-constexpr std::string_view columns = "{:>9} {:>6} {:>7} {:>7} {:>8} {:>8}  {:<16} {}\n";
+constexpr std::string_view columns = "{:>9} {:>6} {:>7} {:>8} {:>7} {:>7} {:>8} {:>8}  {:<16} {}\n";
 
 /// "f16:f16:f16" as "3*f16".
 std::string without_repeats(std::string_view value) {
@@ -49,14 +49,16 @@ std::string size_text(std::size_t bytes) {
 
 void print_table_head(const Engine& engine, std::ostream& out) {
   out << engine.name() << ": " << engine.description() << '\n'
-      << fmt::format(columns, "time us", "GB/s", "of copy", "plan us", "host us", "scratch",
+      << fmt::format(columns, "time us", "GB/s", "of copy", "GFLOP/s", "of peak", "plan us", "host us", "scratch",
                      "implementation", "problem");
 }
 
 void print_table_row(const BenchRow& row, std::ostream& out) {
   out << fmt::format(columns, time_text(row.timing.run),
                      fmt::format("{:.1f}", row.gigabytes_per_second()),
-                     fmt::format("{:.0f}%", 100 * row.share_of_copy()), time_text(row.timing.plan),
+                     fmt::format("{:.0f}%", 100 * row.share_of_copy()),
+row.operations > 0 ? fmt::format("{:.1f}", row.gigaflops()) : "-",
+row.operations > 0 ? fmt::format("{:.0f}%", 100 * row.share_of_peak()) : "-", time_text(row.timing.plan),
                      time_text(row.timing.host), size_text(row.scratch_bytes),
                      row.implementation + (row.fallback() ? " !" : ""), label(*row.problem));
 }
@@ -67,6 +69,9 @@ void print_table_foot(const std::vector<BenchRow>& rows, std::ostream& out) {
   }
   if (const auto mean = mean_share_of_copy(rows)) {
     out << fmt::format("geometric mean: {:.0f}% of a plain copy\n", 100 * *mean);
+  }
+  if (const auto mean = mean_share_of_peak(rows)) {
+    out << fmt::format("geometric mean: {:.0f}% of the arithmetic's peak\n", 100 * *mean);
   }
 }
 

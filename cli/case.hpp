@@ -31,6 +31,8 @@ struct Case {
   /// The output shares the memory of the first input, or of diff_dst, where their descriptors
   /// allow it.
   bool in_place = false;
+  /// For a matmul with `runtime_rows`: the call's.
+  std::int64_t rows = 0;
   CrossEngine cross_engine = CrossEngine::none;
   PlanOptions plan_options{};
 

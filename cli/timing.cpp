@@ -1,8 +1,10 @@
 #include "timing.hpp"
 
+#include <algorithm>
 #include <functional>
 
-#include "core/device.hpp"
+#include "core/choose.hpp"
+#include "core/contraction_problem.hpp"
 #include "median_time.hpp"
 
 namespace treadle::cli {
@@ -55,6 +57,24 @@ double copy_microseconds(const Stream& stream, std::size_t bytes) {
       median_time(stream, [&] { stream.queue().copy(dst.data(), src.data(), half); });
   stream.wait();
   return time;
+}
+
+double peak_rate(const Stream& stream, const Work& work) {
+  constexpr double long_enough = 2e3;  // Microseconds.
+  const PlanOptions options;
+  const detail::Planner planner{*stream.engine().device(), options};
+  const Buffer scratch(stream.engine(), detail::scratch_alignment);
+  for (detail::PeakProblem peak{work.a, work.b, std::int64_t{1} << 24};; peak.operations *= 2) {
+    const auto routine = std::move(detail::Choice(planner).ask_list(peak).routine);
+    detail::Queue& queue = stream.queue();
+    const auto time = [&] {
+      return queue.time([&] { queue.start(*routine, {queue, {}, scratch.data<std::byte>()}, false, nullptr); });
+    };
+    double best = std::min(time(), time());
+    if (best < long_enough) continue;
+    for (int i = 0; i < 5; ++i) best = std::min(best, time());
+    return static_cast<double>(peak.operations) / best;
+  }
 }
 
 }  // namespace treadle::cli

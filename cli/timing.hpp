@@ -20,4 +20,8 @@ Timing measure(const Trial& trial);
 /// add up to `bytes`.
 double copy_microseconds(const Stream& stream, std::size_t bytes);
 
+/// The limit of a compute-bound problem: the operations in a microsecond of the engine's arithmetic
+/// for the work's types, on data that is at hand.
+double peak_rate(const Stream& stream, const Work& work);
+
 }  // namespace treadle::cli

@@ -70,21 +70,29 @@ struct Runner {
 };
 
 template <class Op>
-typename Op::Args args_from(detail::Slots slots) {
-  typename Op::Args args;
+typename Op::Args args_from(detail::Slots slots, typename Op::Args args = {}) {
   detail::unflatten(slots, detail::Traits<Op>::fields(args));
   return args;
 }
 
 template <class Op>
-Runner make_runner(const Op& op, const Stream& stream, const PlanOptions& options) {
+Runner make_runner(const Op& op, const Stream& stream, const Case& problem) {
+  const PlanOptions& options = problem.plan_options;
   const Plan<Op> planned = plan(stream.engine(), op, options);
-  return {planned.op(),
-          detail::Traits<Op>::arguments(planned.op()),
+  Op called = planned.op();
+  typename Op::Args sizes;
+  if constexpr (std::is_same_v<Op, Matmul>) {
+    if (op.runtime_rows) {
+      called = detail::Traits<Op>::with_rows(called, problem.rows);
+      sizes.rows = problem.rows;
+    }
+  }
+  return {called,
+          detail::Traits<Op>::arguments(called),
           planned.implementation(),
           planned.scratch_bytes(),
           [=](detail::Slots slots, Scratch scratch) {
-            return [=, args = args_from<Op>(slots)] { planned(stream, args, scratch); };
+            return [=, args = args_from<Op>(slots, sizes)] { planned(stream, args, scratch); };
           },
           [=] { plan(stream.engine(), op, options); }};
 }
@@ -112,6 +120,26 @@ bool reads_destination(const detail::Operation& op) {
     return false;
   };
   return std::visit(sums, op);
+}
+
+template <class Op>
+Work work_of(const Op& op, const detail::Arguments& arguments) {
+  using detail::ContractionProblem;
+  if constexpr (std::is_base_of_v<detail::ContractionSlots, detail::Traits<Op>>) {
+    const ContractionProblem problem = detail::Traits<Op>::problem(op, arguments);
+    // Each element of the narrow tensor meets all the weights of its channel.
+    using Form = ContractionProblem::Form;
+    const int narrow = problem.form == Form::scatter   ? problem.a.slot
+                       : problem.form == Form::weights ? problem.b.slot
+                                                       : problem.dst;
+    double operations = 2.0 * problem.desc(narrow).elements() *
+                        (problem.form == Form::scatter ? problem.other_channels() : problem.a_channels());
+    const auto axes = problem.weight_axes();
+    const Dims& weights = problem.desc(axes.slot).dims();
+    for (int axis = axes.first_tap; axis < weights.size(); ++axis) operations *= weights[axis];
+    return {operations, problem.desc(problem.a.slot).dtype(), problem.desc(problem.b.slot).dtype()};
+  }
+  return {};
 }
 
 }  // namespace
@@ -153,7 +181,7 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
   const Stream& to = problem.cross_engine == CrossEngine::gpu2cpu ? host_stream() : stream;
   if (problem.cross_engine == CrossEngine::none) {
     runner = std::visit(
-        [&](const auto& op) { return make_runner(op, stream, problem.plan_options); }, problem.op);
+        [&](const auto& op) { return make_runner(op, stream, problem); }, problem.op);
   } else {
     runner = make_runner(std::get<Reorder>(problem.op), from, to, problem.plan_options);
   }
@@ -211,6 +239,10 @@ Trial::~Trial() {
 const std::string& Trial::implementation() const { return state_->runner.implementation; }
 std::size_t Trial::scratch_bytes() const { return state_->runner.scratch_bytes; }
 std::size_t Trial::bytes() const { return state_->bytes; }
+Work Trial::work() const {
+  const Runner& runner = state_->runner;
+  return std::visit([&](const auto& op) { return work_of(op, runner.arguments); }, runner.op);
+}
 const Stream& Trial::stream() const { return state_->stream; }
 void Trial::run() const { state_->call(); }
 void Trial::replan() const { state_->runner.replan(); }

@@ -27,6 +27,13 @@ struct TrialOptions {
   bool special_values = false;
 };
 
+/// The arithmetic of a contraction: its multiplications and additions, and its factors' types.
+struct Work {
+  double operations = 0;
+  DType a = DType::f32;
+  DType b = DType::f32;
+};
+
 /// A case that is planned and has random data on its engine. Throws `Error` as `plan` does.
 class Trial {
  public:
@@ -37,6 +44,8 @@ class Trial {
   std::size_t scratch_bytes() const;
   /// What the inputs and outputs hold: the least that a run must move.
   std::size_t bytes() const;
+  /// No operations, unless it is a contraction.
+  Work work() const;
   const Stream& stream() const;
 
   /// Starts the plan once, through the public API.

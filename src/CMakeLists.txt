@@ -2,6 +2,8 @@ file(GLOB internal CONFIGURE_DEPENDS core/*_problem.cpp ops/*.cpp composed/*.cpp
 file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp)
 list(FILTER cpu EXCLUDE REGEX "/threads.cpp$")
 file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/*_kernels.cpp)
+# A contraction's tiles fill the registers, which leaves no room to schedule.
+list(FILTER cpu_kernels EXCLUDE REGEX "/contraction_kernels.cpp$")
 
 # What the library, the GPU engines, the command and the tests each link for themselves, so that
 # libtreadle.so exports only the public API.
@@ -11,6 +13,7 @@ add_library(
   core/choose.cpp
   core/fail.cpp
   core/overlap.cpp
+  core/product.cpp
   core/program.cpp
   cpu/threads.cpp
   ${internal})

@@ -223,7 +223,7 @@ TEST(Benchdnn, ErrorsNameTheWordAndTheRule) {
   expect_error("--eltwise --tag=banana 4", "'banana' must be a tag");
   expect_error("--eltwise --alpha=1x 4", "'1x' must be a number");
   expect_error("--eltwise --attr-post-ops=relu+ 4", "'' must be sum, prelu");
-  expect_error("--conv ic4", "--conv: Treadle lacks this driver");
+  expect_error("--brgemm 4", "--brgemm: Treadle lacks this driver");
   expect_error("--dt=f32 4", "a driver must come first");
   expect_error("--sum 4 --ddt=f16", "--ddt=f16: no problem follows");
   expect_error("--sum 4x-1", "must be a shape");

@@ -40,7 +40,7 @@ TEST(Command, HelpAndVersion) {
 
 TEST(Command, UsageErrorsRunNothing) {
   for (const char* line :
-       {"", "frobnicate", "check", "check --sum 4 --ddt=f33 4", "check --conv ic4",
+       {"", "frobnicate", "check", "check --sum 4 --ddt=f33 4", "check --brgemm 4",
         "check --json --sum 4", "check --engine=abacus --sum 4", "check --seed=-1 --sum 4",
         "check --misalign=-1 --sum 4", "bench --suite=no-such-file", "devices 4",
         "devices --engine=abacus", "convert", "convert 1 2", "convert one"}) {

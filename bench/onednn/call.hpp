@@ -63,5 +63,15 @@ void build(Call& call, const Eltwise& op);
 void build(Call& call, const EltwiseBackward& op);
 void build(Call& call, const Binary& op);
 void build(Call& call, const Reorder& op);
+void build(Call& call, const Matmul& op);
+void build(Call& call, const InnerProduct& op);
+void build(Call& call, const InnerProductBackwardData& op);
+void build(Call& call, const InnerProductBackwardWeights& op);
+void build(Call& call, const Convolution& op);
+void build(Call& call, const ConvolutionBackwardData& op);
+void build(Call& call, const ConvolutionBackwardWeights& op);
+void build(Call& call, const Deconvolution& op);
+void build(Call& call, const DeconvolutionBackwardData& op);
+void build(Call& call, const DeconvolutionBackwardWeights& op);
 
 }  // namespace treadle::peer

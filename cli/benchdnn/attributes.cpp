@@ -28,11 +28,11 @@ Items entries(std::string_view text) {
 }
 
 /// A number, or the name of a policy.
-AxisMask read_mask(std::string_view text, int rank) {
+AxisMask read_mask(std::string_view text, int rank, AxisMask per_oc = per_axis(1)) {
   if (starts_with_digit(text)) return read_int32(text);
   static const Items policies{"common",    "host_scalar", "per_oc",    "per_ocic",  "per_dim_0",
                               "per_dim_1", "per_dim_01",  "per_dim_2", "per_dim_3", "per_tensor"};
-  const std::array<AxisMask, 10> masks{0, 0, 2, 3, 1, 2, 3, 4, 8, per_axis(rank) - 1};
+  const std::array<AxisMask, 10> masks{0, 0, per_oc, per_oc | per_oc >> 1, 1, 2, 3, 4, 8, per_axis(rank) - 1};
   const std::string policy = lowercase(text);
   if (policy == "mx" || policy == "dynamic_fp") unsupported("Treadle has no {} scales", policy);
   return masks.at(read_choice(text, policies));
@@ -162,10 +162,10 @@ PostOps read_post_ops(Combination& given, const TensorDesc& dst) {
 
 void read_quantization(Combination& given, std::initializer_list<Quantized> tensors,
                        Case& problem) {
-  // To benchdnn, src and src0 are one argument.
+  // To benchdnn, src and src0 are one argument, and the weights are wei.
   const auto plain = [](std::string_view name) {
     const std::string lower = lowercase(name);
-    return lower == "src0" ? "src" : lower;
+    return lower == "src0" ? "src" : lower == "weights" ? "wei" : lower;
   };
   const auto read = [&](std::string_view option, DType type, std::string_view field, auto member) {
     for (const std::string_view text : entries(given[option])) {
@@ -174,7 +174,7 @@ void read_quantization(Combination& given, std::initializer_list<Quantized> tens
         return plain(candidate.name) == plain(entry.argument);
       });
       if (target == tensors.end()) unsupported("{} has no {} here", entry.argument, field);
-      target->quantization.*member = read_mask(entry.policy, target->tensor.rank());
+      target->quantization.*member = read_mask(entry.policy, target->tensor.rank(), target->per_oc);
       const std::string argument = text_of("{}_quantization.{}", target->name, field);
       problem.constants.erase(argument);
       if (entry.value) problem.constants[argument] = *entry.value;

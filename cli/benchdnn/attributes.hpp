@@ -21,6 +21,7 @@ struct Quantized {
   std::string_view name;  ///< As in the operation: "src" for its `src_quantization`.
   const TensorDesc& tensor;
   Quantization& quantization;
+  AxisMask per_oc = per_axis(1);  ///< What that policy means for this tensor.
 };
 
 /// Reads --attr-scales and --attr-zero-points. Values that they give go into the case's constants.

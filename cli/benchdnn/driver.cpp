@@ -19,6 +19,10 @@ const std::map<std::string_view, Driver>& drivers() {
       {"gnorm", with_attributes(group_norm_driver())},
       {"reorder", with_attributes(reorder_driver())},
       {"sum", with_attributes(sum_driver())},
+      {"matmul", with_attributes(matmul_driver())},
+      {"ip", with_attributes(inner_product_driver())},
+      {"conv", with_attributes(convolution_driver())},
+      {"deconv", with_attributes(deconvolution_driver())},
   };
   return table;
 }

@@ -94,5 +94,9 @@ Driver eltwise_driver();
 Driver group_norm_driver();
 Driver reorder_driver();
 Driver sum_driver();
+Driver matmul_driver();
+Driver inner_product_driver();
+Driver convolution_driver();
+Driver deconvolution_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -192,6 +192,10 @@ std::int64_t Keys::size(std::string_view key, std::int64_t fallback) const {
   return has(key) ? size(key) : fallback;
 }
 
+std::int64_t Keys::integer(std::string_view key, std::int64_t fallback) const {
+  return has(key) ? read_integer(values_.at(key)) : fallback;
+}
+
 float Keys::real(std::string_view key, float fallback) const {
   return has(key) ? read_float(values_.at(key)) : fallback;
 }

@@ -96,6 +96,8 @@ class Keys {
   bool has(std::string_view key) const { return values_.contains(key); }
   std::int64_t size(std::string_view key) const;
   std::int64_t size(std::string_view key, std::int64_t fallback) const;
+  /// May be negative.
+  std::int64_t integer(std::string_view key, std::int64_t fallback) const;
   float real(std::string_view key, float fallback) const;
 
   /// Depth, height and width, from the keys `prefix` + d, h and w. The outermost, if it is the

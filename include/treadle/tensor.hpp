@@ -75,7 +75,12 @@ class TREADLE_API TensorDesc {
   static TensorDesc strided(const Dims& dims, DType dtype, const Dims& strides,
                             std::span<const Block> blocks = {});
 
+  /// Leaves the layout to the plan, whose `op()` tells what it chose. Matmul, inner product,
+  /// convolution and deconvolution choose; to everything else the tensor is row-major.
+  static TensorDesc any(const Dims& dims, DType dtype);
+
   bool given() const { return given_; }
+  bool is_any() const { return any_; }
   DType dtype() const { return dtype_; }
   int rank() const { return dims_.size(); }
   const Dims& dims() const { return dims_; }
@@ -107,7 +112,7 @@ class TREADLE_API TensorDesc {
   bool same_layout(const TensorDesc& other) const;
 
   friend bool operator==(const TensorDesc& a, const TensorDesc& b) {
-    return a.given_ == b.given_ && a.dtype_ == b.dtype_ && a.same_layout(b);
+    return a.given_ == b.given_ && a.any_ == b.any_ && a.dtype_ == b.dtype_ && a.same_layout(b);
   }
 
  private:
@@ -128,6 +133,7 @@ class TREADLE_API TensorDesc {
   std::size_t origin_ = 0;
   DType dtype_ = DType::f32;
   bool given_ = false;
+  bool any_ = false;
 };
 
 }  // namespace treadle

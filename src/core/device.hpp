@@ -16,6 +16,15 @@
 namespace treadle::detail {
 
 class Queue;
+struct ContractionProblem;
+
+/// A layout of a product's second factor: panels of so many columns, in which each column's terms
+/// lie together in runs of so many. With no columns it is plain, and the columns are contiguous.
+struct Packing {
+  int columns = 0;
+  int terms = 1;
+  friend bool operator==(const Packing&, const Packing&) = default;
+};
 
 class Device {
  public:
@@ -28,6 +37,8 @@ class Device {
   virtual std::shared_ptr<Queue> make_queue(const void* native) const = 0;
   /// Whether a plan for this device can run on a stream of `other`, which is of the same kind.
   virtual bool shares_memory_with(const Device& other) const = 0;
+  /// How this device's kernels like weights whose layout the caller leaves open.
+  virtual Packing packing(const ContractionProblem& /*problem*/) const { return {}; }
 
   EngineKind kind = EngineKind::cpu;
   std::string name;

@@ -25,6 +25,8 @@ struct PlanState {
   std::string implementation;
   /// With room to align whatever the caller supplies.
   std::size_t scratch_bytes = 0;
+  /// Kept for a matmul that chooses its routines at each call.
+  PlanOptions options{};
 };
 
 namespace {
@@ -38,8 +40,8 @@ bool verbose() {
 }
 
 template <class Op>
-std::shared_ptr<PlanState> validate(const Engine& engine, const Op& op) {
-  auto state = std::make_shared<PlanState>(PlanState{engine, Traits<Op>::complete(op), {}, {}, {}});
+std::shared_ptr<PlanState> describe(const Engine& engine, Op op) {
+  auto state = std::make_shared<PlanState>(PlanState{engine, std::move(op), {}, {}, {}});
   state->arguments = Traits<Op>::arguments(std::get<Op>(state->op));
   for (const Argument& argument : state->arguments) {
     if (argument.use == Use::output && overlaps_itself(argument.desc)) {
@@ -48,6 +50,15 @@ std::shared_ptr<PlanState> validate(const Engine& engine, const Op& op) {
     }
   }
   return state;
+}
+
+template <class Op>
+std::shared_ptr<PlanState> validate(const Engine& engine, const Op& op) {
+  Op complete = Traits<Op>::complete(op);
+  if constexpr (requires { &Traits<Op>::choose_weights; }) {
+    Traits<Op>::choose_weights(complete, *engine.device());
+  }
+  return describe(engine, std::move(complete));
 }
 
 template <class Op>
@@ -68,6 +79,67 @@ void ask(Choice& choice, const PlanState& state) {
     message += text("; {}: {}", verdict.implementation, verdict.reason);
   }
   throw Error(ErrorCode::unsupported, message);
+}
+
+template <class Op>
+void choose(PlanState& state, const PlanOptions& options) {
+  const Planner planner{*state.engine.device(), options};
+  Choice choice(planner);
+  ask<Op>(choice, state);
+  if (!choice.routine) refuse(Traits<Op>::name, state.engine, choice, options);
+  state.routine = std::move(choice.routine);
+  state.implementation = std::move(choice.implementation);
+  if (const std::size_t bytes = state.routine->scratch_bytes()) {
+    state.scratch_bytes = bytes + scratch_alignment;
+  }
+}
+
+/// The routine for the first `rows` rows of `whole`, which is `planned` at a call's size.
+std::unique_ptr<const Routine> plan_rows(const PlanState& planned, const PlanState& whole,
+                                         std::int64_t rows) {
+  PlanState part{whole.engine, whole.op, whole.arguments, {}, {}};
+  Traits<Matmul>::cut_rows(planned.arguments, rows, part.arguments);
+  choose<Matmul>(part, planned.options);
+  return std::move(part.routine);
+}
+
+/// Makes room for the typical number of rows, for half of it, and so on.
+void reserve_for_any_rows(PlanState& state) {
+  for (std::int64_t rows = Traits<Matmul>::rows_of(std::get<Matmul>(state.op)); rows > 0;
+       rows /= 2) {
+    if (const std::size_t bytes = plan_rows(state, state, rows)->scratch_bytes()) {
+      state.scratch_bytes = std::max(state.scratch_bytes, bytes + scratch_alignment);
+    }
+  }
+}
+
+/// A plan for one call's rows. If they need more scratch than `planned` has, they run in parts.
+std::shared_ptr<const PlanState> with_rows(const PlanState& planned, std::int64_t rows) {
+  const auto& op = std::get<Matmul>(planned.op);
+  const auto whole = describe(planned.engine, Traits<Matmul>::with_rows(op, rows));
+  const std::size_t room = std::max(planned.scratch_bytes, scratch_alignment) - scratch_alignment;
+  std::vector<std::pair<std::int64_t, std::unique_ptr<const Routine>>> parts;
+  for (std::int64_t done = 0, count = 0; done < rows; done += count) {
+    count = rows - done;
+    auto routine = plan_rows(planned, *whole, count);
+    for (std::int64_t fewer = Traits<Matmul>::rows_of(op); routine->scratch_bytes() > room;
+         fewer /= 2) {
+      if (fewer == 0) fail(ErrorCode::unsupported, "matmul: a row outgrows the plan's scratch");
+      if (fewer < count) routine = plan_rows(planned, *whole, count = fewer);
+    }
+    parts.emplace_back(done, std::move(routine));
+  }
+  const auto run = [&planned, &sized = whole->arguments, parts = std::make_shared<decltype(parts)>(
+                                                             std::move(parts))](const Call& call) {
+    for (const auto& [first, routine] : *parts) {
+      const auto slots = Traits<Matmul>::skip_rows(planned.arguments, sized, call.slots, first);
+      routine->run({call.queue, slots, call.scratch});
+    }
+  };
+  whole->routine = routine_of(run, room);
+  whole->implementation = planned.implementation;
+  whole->scratch_bytes = planned.scratch_bytes;
+  return whole;
 }
 
 void check_stream(std::string_view primitive, const Engine& engine, const Stream& stream,
@@ -118,20 +190,35 @@ void start(const PlanState& state, const Stream& stream, Slots slots, Scratch sc
   fail(ErrorCode::out_of_memory, "{}: the host is out of memory", primitive);
 }
 
+template <class Op>
+void check_and_start(const PlanState& state, const Stream& stream, const typename Op::Args& args,
+                     Scratch scratch, void* events) {
+  constexpr std::string_view primitive = Traits<Op>::name;
+  check_stream(primitive, state.engine, stream, events);
+  const std::vector<void*> slots = flatten(primitive, Traits<Op>::fields(args), state.arguments);
+  check_call(primitive, state.arguments, slots);
+  check_scratch(primitive, state.arguments, slots, scratch, state.scratch_bytes);
+  if (verbose()) {
+    // With the comment on a line of its own, the log is a suite file.
+    const std::string lines = text("# {} on {}\n{}\n", state.implementation, state.engine.name(),
+                                   Traits<Op>::line(std::get<Op>(state.op), slots));
+    std::fputs(lines.c_str(), stderr);
+  }
+  start(state, stream, slots, scratch, events);
+}
+
 }  // namespace
 
 template <class Op>
 std::shared_ptr<const PlanState> Primitive<Op>::plan(const Engine& engine, const Op& op,
                                                      const PlanOptions& options) try {
   const auto state = validate(engine, op);
-  const Planner planner{*engine.device(), options};
-  Choice choice(planner);
-  ask<Op>(choice, *state);
-  if (!choice.routine) refuse(Traits<Op>::name, engine, choice, options);
-  state->routine = std::move(choice.routine);
-  state->implementation = std::move(choice.implementation);
-  if (const std::size_t bytes = state->routine->scratch_bytes()) {
-    state->scratch_bytes = bytes + scratch_alignment;
+  choose<Op>(*state, options);
+  if constexpr (std::is_same_v<Op, Matmul>) {
+    if (op.runtime_rows) {
+      state->options = options;
+      reserve_for_any_rows(*state);
+    }
   }
   return state;
 } catch (const std::bad_alloc&) {
@@ -155,18 +242,13 @@ const Op& Primitive<Op>::op(const PlanState& state) {
 template <class Op>
 void Primitive<Op>::run(const PlanState& state, const Stream& stream, const typename Op::Args& args,
                         Scratch scratch, void* events) try {
-  constexpr std::string_view primitive = Traits<Op>::name;
-  check_stream(primitive, state.engine, stream, events);
-  const std::vector<void*> slots = flatten(primitive, Traits<Op>::fields(args), state.arguments);
-  check_call(primitive, state.arguments, slots);
-  check_scratch(primitive, state.arguments, slots, scratch, state.scratch_bytes);
-  if (verbose()) {
-    // With the comment on a line of its own, the log is a suite file.
-    const std::string lines = text("# {} on {}\n{}\n", state.implementation, state.engine.name(),
-                                   Traits<Op>::line(op(state), slots));
-    std::fputs(lines.c_str(), stderr);
+  if constexpr (std::is_same_v<Op, Matmul>) {
+    const std::int64_t rows = Traits<Op>::rows_of(op(state), args);
+    if (rows != Traits<Op>::rows_of(op(state))) {
+      return check_and_start<Op>(*with_rows(state, rows), stream, args, scratch, events);
+    }
   }
-  start(state, stream, slots, scratch, events);
+  check_and_start<Op>(state, stream, args, scratch, events);
 } catch (const std::bad_alloc&) {
   out_of_memory(Traits<Op>::name);
 }

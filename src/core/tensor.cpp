@@ -68,6 +68,12 @@ TensorDesc TensorDesc::strided(const Dims& dims, DType dtype, const Dims& stride
   return desc;
 }
 
+TensorDesc TensorDesc::any(const Dims& dims, DType dtype) {
+  TensorDesc desc(dims, dtype);
+  desc.any_ = true;
+  return desc;
+}
+
 TensorDesc TensorDesc::dense(const Dims& dims, DType dtype) const {
   if (dims.size() != rank()) {
     invalid("tensor: dims is {}; it must have {} axes", to_string(dims), rank());

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "cpu/contraction_plan.hpp"
 #include "cpu/lists.hpp"
 
 namespace treadle::detail::cpu {
@@ -69,7 +70,8 @@ class CpuQueue final : public Queue {
 }  // namespace
 
 CpuDevice::CpuDevice(const CpuOptions& options)
-    : target(choose_isa(options.isa).target), map(map_kernels(target)), threads(options) {
+    : target(choose_isa(options.isa).target), map(map_kernels(target)), contraction(gemm::contraction_kernels(target)), threads(options),
+core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)) {
   // A virtual machine reports the whole chip's cache, of which it gets a part.
   constexpr long most_cache = 32L << 20;
   const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
@@ -86,6 +88,10 @@ void* CpuDevice::allocate(std::size_t bytes) const {
   if (posix_memalign(&memory, large ? huge_page : scratch_alignment, bytes) != 0) return nullptr;
   if (large) madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
+}
+
+Packing CpuDevice::packing(const ContractionProblem& problem) const {
+  return gemm::choose_packing(contraction, problem);
 }
 
 void CpuDevice::release(void* memory) const noexcept { std::free(memory); }

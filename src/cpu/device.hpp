@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/device.hpp"
+#include "cpu/contraction_kernels.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/threads.hpp"
 
@@ -17,6 +18,7 @@ class CpuDevice final : public Device {
   void release(void* memory) const noexcept override;
   std::shared_ptr<Queue> make_queue(const void* native) const override;
   bool shares_memory_with(const Device&) const override { return true; }
+  Packing packing(const ContractionProblem& problem) const override;
 
   /// Whether a call that moves so many bytes should store past the cache, since its output would
   /// not stay there anyway.
@@ -24,7 +26,9 @@ class CpuDevice final : public Device {
 
   const std::int64_t target;  ///< Highway's.
   const MapKernels map;
+  const gemm::ContractionKernels contraction;
   const Threads threads;
+  const std::int64_t core_cache_bytes;  ///< The second level's.
 
  private:
   std::size_t cache_bytes_;

@@ -10,7 +10,11 @@
 //   line       a call as a problem line of the `treadle` command
 
 #include "ops/binary.hpp"
+#include "ops/convolution.hpp"
+#include "ops/deconvolution.hpp"
 #include "ops/eltwise.hpp"
 #include "ops/group_norm.hpp"
+#include "ops/inner_product.hpp"
+#include "ops/matmul.hpp"
 #include "ops/reorder.hpp"
 #include "ops/sum.hpp"

@@ -48,6 +48,16 @@ void compute(const Eltwise& op, const Job& job);
 void compute(const EltwiseBackward& op, const Job& job);
 void compute(const Binary& op, const Job& job);
 void compute(const Reorder& op, const Job& job);
+void compute(const Matmul& op, const Job& job);
+void compute(const InnerProduct& op, const Job& job);
+void compute(const InnerProductBackwardData& op, const Job& job);
+void compute(const InnerProductBackwardWeights& op, const Job& job);
+void compute(const Convolution& op, const Job& job);
+void compute(const ConvolutionBackwardData& op, const Job& job);
+void compute(const ConvolutionBackwardWeights& op, const Job& job);
+void compute(const Deconvolution& op, const Job& job);
+void compute(const DeconvolutionBackwardData& op, const Job& job);
+void compute(const DeconvolutionBackwardWeights& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,

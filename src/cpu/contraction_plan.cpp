@@ -1,0 +1,181 @@
+#include "cpu/contraction_plan.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "cpu/cursor.hpp"
+
+namespace treadle::detail::cpu::gemm {
+namespace {
+
+/// A chunk is long enough to hide a tile's loads and stores, and a tile's rows of it stay in the
+/// first-level cache.
+constexpr std::int64_t least_chunk_words = 256;
+constexpr std::int64_t most_chunk_words = 640;
+/// These bound a thread's buffers.
+constexpr std::int64_t most_rows = 12 * strip_rows;
+constexpr std::int64_t most_columns = 512;
+/// Runs of terms that are shorter cost more to start than to do.
+constexpr std::int64_t short_run = 8;
+
+std::int64_t round_up(std::int64_t value, std::int64_t unit) {
+  return divide_up(value, unit) * unit;
+}
+
+/// The size of the fewest equal parts of at most about `most`.
+std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit = 1) {
+  return std::min(whole, round_up(divide_up(whole, divide_up(whole, most)), unit));
+}
+
+Source source_of_a(const Product& product, const Blocking& blocking, bool has_zero_point) {
+  const Extent& inner = product.terms[0];
+  if (blocking.scheme == Scheme::lanewise) return Source::in_place;
+  if (blocking.scheme == Scheme::dots) return Source::along_terms;
+  const int per_word = terms_in(blocking.word);
+  const bool is_signed_byte = blocking.word == Word::byte_quad && product.a.type == DType::s8;
+  const bool fits = blocking.word == Word::f32 ? product.a.type == DType::f32
+                                               : blocking.word != Word::s16_pair && !is_signed_byte;
+  // Few channels make a long run together with the taps beside them.
+  const bool joins = product.terms[1].a == inner.size || product.terms[1].size == 1;
+  const bool is_long = inner.size >= short_run * per_word;
+  if (fits && !has_zero_point && inner.a == 1 && inner.position == 0 &&
+      inner.size % per_word == 0 && (is_long || joins)) {
+    return Source::in_place;
+  }
+  const Extent& row = product.rows[0];
+  const bool along = inner.a == 1 ? inner.size >= std::min(row.size, short_run)
+                                  : row.a != 1 && inner.size >= row.size;
+  return along || is_signed_byte ? Source::along_terms : Source::across_terms;
+}
+
+Source source_of_b(const Product& product, const Blocking& blocking) {
+  if (blocking.scheme == Scheme::dots) return Source::in_place;
+  if (product.packing.columns > 0) {
+    const bool fits = blocking.word == Word::f32 ? product.b.type == DType::f32
+                                                 : blocking.word != Word::s16_pair;
+    return fits ? Source::in_place : Source::across_terms;
+  }
+  return product.terms[0].b == 1 && product.columns.b != 1 && blocking.scheme == Scheme::panels
+             ? Source::along_terms
+             : Source::across_terms;
+}
+
+void choose_chunks(const Machine& machine, const Product& product, Blocking& blocking) {
+  const std::int64_t terms = count(product.terms);
+  if (terms == 0) return;
+  const std::int64_t width = round_up(product.columns.size, blocking.panel);
+  std::int64_t most = terms_in(blocking.word) * std::clamp(machine.cache_bytes / 2 / word_bytes / width,
+                                                           least_chunk_words, most_chunk_words);
+  if (blocking.scheme == Scheme::dots) most = 4096;
+  if (blocking.scheme == Scheme::lanewise) most = 64;
+  const std::int64_t inner = product.terms[0].size;
+  const std::int64_t outer = terms / inner;
+  constexpr std::int64_t unit = 16;
+  // Where b's taps lie closer together than its channels, a chunk takes all that share a line.
+  const bool taps_first = product.packing.columns == 0 && product.terms[1].size > 1 &&
+                          std::abs(product.terms[1].b) < std::abs(product.terms[0].b);
+  const std::int64_t most_inner = taps_first ? std::max(most / outer / unit * unit, unit) : most;
+  blocking.inner = even_part(inner, most_inner, unit);
+  const std::int64_t padded = round_up(blocking.inner, terms_in(blocking.word));
+  blocking.outer = even_part(outer, std::max<std::int64_t>(most / padded, 1));
+  // Whole lines of taps keep their runs together.
+  if (const std::int64_t line = product.terms[1].size; blocking.outer > line) {
+    blocking.outer = blocking.outer / line * line;
+  }
+  blocking.chunks = divide_up(inner, blocking.inner) * divide_up(outer, blocking.outer);
+}
+
+/// Few sums of many terms, as in the gradient of weights, would keep few threads busy.
+void choose_splits(const Product& product, Blocking& blocking) {
+  constexpr std::int64_t enough_tasks = 32;
+  constexpr std::int64_t least_chunks = 4;
+  if (blocking.word == Word::s16_pair || blocking.word == Word::byte_quad) return;
+  const std::int64_t rows = count(product.rows);
+  const std::int64_t blocks =
+      count(product.batch) * divide_up(rows, 2 * strip_rows) * divide_up(product.columns.size, 128);
+  // The partial sums are to be a small part of what the factors hold.
+  const std::int64_t affordable = count(product.terms) / 8 / std::min(rows, round_up(product.columns.size, 16));
+  const std::int64_t splits =
+      std::min({enough_tasks / blocks, blocking.chunks / least_chunks, affordable});
+  blocking.splits = std::max<std::int64_t>(splits, 1);
+}
+
+void choose_blocks(const Machine& machine, const Product& product, Blocking& blocking) {
+  const std::int64_t rows = count(product.rows);
+  const std::int64_t columns = product.columns.size;
+  const std::int64_t others = count(product.batch) * blocking.splits;
+  const std::int64_t chunk_bytes =
+      divide_up(blocking.inner * blocking.outer, terms_in(blocking.word)) * word_bytes;
+  // b's block stays in the second-level cache while the rows pass.
+  std::int64_t widest = std::min(machine.cache_bytes * 5 / 8 / chunk_bytes, most_columns);
+  if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
+  const std::int64_t panels = divide_up(columns, blocking.panel);
+  const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
+
+  // Times are in those of one sum. Fetching a row costs as much as a few more columns.
+  const double row_cost = blocking.a == Source::in_place ? 3 : 10;
+  const double column_cost = blocking.b == Source::in_place ? 4 : 12;
+  const double start_cost = 4e4 * blocking.splits / (1.0 + count(product.terms));
+  double best = std::numeric_limits<double>::infinity();
+  for (std::int64_t across = fewest; across <= std::min(panels, fewest + 2 * machine.threads); ++across) {
+    const std::int64_t width = divide_up(panels, across) * blocking.panel;
+    for (const int rounds : {0, 1, 2, 4, 8}) {
+      const std::int64_t down = std::max(divide_up(rows, most_rows),
+                                         divide_up(rounds * machine.threads, others * across));
+      const std::int64_t height = round_up(divide_up(rows, down), tile_rows);
+      const std::int64_t tasks = others * divide_up(rows, height) * divide_up(columns, width);
+      const double task = (std::min(height, rows) + column_cost) * (width + row_cost) + start_cost;
+      // Threads never run alike, so the last of them ends a part of a task late.
+      const double late = tasks > 1 && machine.threads > 1 ? 0.2 * task + 2 * start_cost : 0;
+      const double time = divide_up(tasks, machine.threads) * task + late;
+      if (time >= best) continue;
+      best = time;
+      blocking.rows = height;
+      blocking.columns = width;
+    }
+  }
+  blocking.row_blocks = divide_up(rows, blocking.rows);
+  blocking.column_blocks = divide_up(columns, blocking.columns);
+}
+
+}  // namespace
+
+Word choose_word(const ContractionKernels& kernels, const ContractionProblem& problem) {
+  const DType a = problem.desc(problem.a.slot).dtype();
+  const DType b = problem.desc(problem.b.slot).dtype();
+  if (problem.is_integer()) {
+    const bool are_bytes =
+        a != DType::s32 && b == DType::s8 && problem.a.zero_point < 0 && problem.b.zero_point < 0;
+    return are_bytes && kernels.has_byte_quad ? Word::byte_quad : Word::s16_pair;
+  }
+  return a == DType::bf16 && b == DType::bf16 && kernels.has_bf16_pair ? Word::bf16_pair : Word::f32;
+}
+
+Packing choose_packing(const ContractionKernels& kernels, const ContractionProblem& problem) {
+  if (problem.is_depthwise()) return {};
+  const std::int64_t columns = std::clamp<std::int64_t>(problem.other_channels(), 1, kernels.widest_panel);
+  return {static_cast<int>(round_up(columns, std::max(kernels.lanes, interleave_count))),
+          terms_in(choose_word(kernels, problem))};
+}
+
+Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
+                         const Product& product, Scheme scheme) {
+  Blocking blocking{.scheme = scheme};
+  if (scheme == Scheme::panels && !product.is_bias_gradient()) {
+    blocking.word = choose_word(machine.kernels, problem);
+  }
+  const std::int64_t vectors = round_up(product.columns.size, std::max(machine.kernels.lanes, interleave_count));
+  blocking.panel = product.packing.columns > 0
+                       ? product.packing.columns
+                       : static_cast<int>(std::min<std::int64_t>(
+                             vectors, scheme == Scheme::dots ? 16 : machine.kernels.widest_panel));
+  blocking.a = source_of_a(product, blocking, problem.a.zero_point >= 0);
+  blocking.b = source_of_b(product, blocking);
+  choose_chunks(machine, product, blocking);
+  choose_splits(product, blocking);
+  choose_blocks(machine, product, blocking);
+  return blocking;
+}
+
+}  // namespace treadle::detail::cpu::gemm
