@@ -34,7 +34,7 @@ Case make(Combination& given) {
   op.runtime_rows = (read_size(given.items("runtime_dims_masks")[0]) & per_axis(m)) != 0;
   if (op.runtime_rows) {
     problem.rows = src[m];
-    src[m] = dst[m] = std::max<std::int64_t>(src[m] / 2, 2);
+    src[m] = dst[m] = std::max<std::int64_t>(src[m], 2);
   }
 
   const Types types = read_types(given["dt"]);

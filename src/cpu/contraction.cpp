@@ -119,7 +119,8 @@ class ProductRun {
     const std::int64_t row = number % blocking_.row_blocks * blocking_.rows;
     number /= blocking_.row_blocks;
     const std::int64_t column = number % blocking_.column_blocks * blocking_.columns;
-    return {number / blocking_.column_blocks, row, std::min(blocking_.rows, rows_ - row), column,
+    const bool is_last = row == (blocking_.row_blocks - 1) * blocking_.rows;
+    return {number / blocking_.column_blocks, row, is_last ? rows_ - row : blocking_.rows, column,
             std::min(blocking_.columns, product_.columns.size - column)};
   }
 
@@ -215,9 +216,10 @@ class ProductRun {
         const int run_count = list_rows(block.row + done, static_cast<int>(rows), runs, each);
         factors.start_strip({runs, runs + run_count});
         float* strip = sums.data + (keeps_all ? done * sums.pitch : 0);
-        // Equal tiles, since one of few rows can't keep the multipliers busy.
-        for (int left = static_cast<int>(divide_up(rows, tile_rows)), first = 0; left > 0; --left) {
-          const int height = (static_cast<int>(rows) - first + left - 1) / left;
+        for (int first = 0, height = 0; first < rows; first += height) {
+          // The last two tiles are equal, since one of few rows can't keep the multipliers busy.
+          const int left = static_cast<int>(rows) - first;
+          height = left <= tile_rows ? left : std::min((left + 1) / 2, tile_rows);
           factors.start_tile({each + first, each + first + height}, first, tile);
           tile.partial = chunk > first_chunk ? strip + first * sums.pitch : nullptr;
           if (chain != nullptr) {
@@ -226,7 +228,6 @@ class ProductRun {
             for (int r = 0; r < tile_rows; ++r) tile.out[r] = strip + (first + r) * sums.pitch;
           }
           multiply_(tile);
-          first += height;
         }
         if (ends && chain == nullptr && !by_rows_) {
           finish(call, {block.batch, block.row + done, rows, block.column, block.columns},

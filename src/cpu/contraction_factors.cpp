@@ -12,8 +12,12 @@ constexpr int raise = 128;
 /// Of a strip that is copied across the terms: its rows, and what the last tile reads past them.
 constexpr int across_pitch = 64;
 static_assert(across_pitch >= most_strip_rows + interleave_count);
-/// Shorter runs of a in place are joined, although that needs copies at the tensor's edges.
-constexpr int short_run_bytes = 64;
+
+/// Narrows the steps `first` to `end` - 1 from `position` to those inside the tensor.
+void clip(Bounds bounds, Position position, Position step, std::int64_t& first, std::int64_t& end) {
+  while (first < end && !bounds.contains(position + first * step)) ++first;
+  while (first < end && !bounds.contains(position + (end - 1) * step)) --end;
+}
 
 template <class T>
 T& thread_instance() {
@@ -83,8 +87,7 @@ void Factors::add_segment(const Segment& segment, Position position, const Tile&
     Segment& last = memory_.segments.back();
     Reach& reach = memory_.reaches.back();
     const bool may_join = blocking_.a != Source::in_place ||
-                          (segment.words * word_bytes < short_run_bytes &&
-                           position == reach.position + reach.taps * product_.terms[1].position);
+                          position == reach.position + reach.taps * product_.terms[1].position;
     if (may_join && segment.a == last.a + last.words * tile.a_step &&
         segment.b == last.b + last.words * tile.b_step) {
       last.words += segment.words;
@@ -188,6 +191,8 @@ void Factors::find_excess(Tile& tile) {
   Tile blank_tile = tile;
   blank_tile.rows = &row;
   blank_tile.rows_per_segment = false;
+  blank_tile.segments = memory_.segments.data();
+  blank_tile.segment_count = std::ssize(memory_.segments);
   blank_tile.row_count = 1;
   blank_tile.out[0] = reinterpret_cast<float*>(memory_.excess.take(blocking_.columns * word_bytes));
   device_.contraction.panels(blocking_.word)(blank_tile);
@@ -200,6 +205,7 @@ void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
   const std::byte* b =
       b_ + (is_packed ? column / blocking_.panel : column) * product_.columns.b * b_size_;
   tile.a_step = word_bytes * (blocking_.a == Source::across_terms ? interleave_count : 1);
+  tile.a_ahead = tile_rows * product_.rows[0].a;
   tile.panel =
       static_cast<int>(blocking_.scheme == Scheme::lanewise ? blocking_.columns : blocking_.panel);
   tile.b_step = blocking_.scheme == Scheme::dots ? b_size_ : tile.panel * word_bytes;
@@ -226,9 +232,9 @@ void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
     }
   }
   list_segments(tile);
-  tile.segments = memory_.segments.data();
-  tile.segment_count = std::ssize(memory_.segments);
   memory_.table.resize(tile_rows * (memory_.segments.size() + 1));
+  memory_.kept.resize(memory_.segments.size());
+  if (blocking_.a == Source::in_place) strip_ = memory_.a.take(tile_rows * words_ * word_bytes);
   if (raised_) find_excess(tile);
 }
 
@@ -242,8 +248,7 @@ void Factors::copy_a(const Run& rows, const Run& terms) const {
   std::int64_t first = 0;
   std::int64_t end = clips_rows ? rows.length : terms.length;
   if (step == 0 && !product_.bounds.contains(position)) return;
-  while (first < end && !product_.bounds.contains(position + first * step)) ++first;
-  while (first < end && !product_.bounds.contains(position + (end - 1) * step)) --end;
+  clip(product_.bounds, position, step, first, end);
   if (first == end) return;
 
   const std::int64_t first_row = rows.start + (clips_rows ? first : 0);
@@ -276,26 +281,49 @@ void Factors::start_strip(std::span<const Run> rows) {
   }
 }
 
-std::uintptr_t Factors::locate(const Extent& row, std::size_t segment, std::byte*& spare) const {
-  const auto [first, taps] = memory_.reaches[segment];
-  const Position position = product_.origin + row.position + first;
-  const Position step = product_.terms[1].position;
-  const std::int64_t offset = memory_.segments[segment].a;
-  const std::uintptr_t address = a_ + row.a * a_size_;
-  const Bounds& bounds = product_.bounds;
-  if (bounds.contains(position) && (taps == 1 || bounds.contains(position + (taps - 1) * step))) {
-    return address;
-  }
-  if (taps == 1) return reinterpret_cast<std::uintptr_t>(blank_) - offset;
-
+const std::byte* Factors::join_taps(std::uintptr_t address, Position position, std::size_t segment,
+                                    std::byte*& spare) const {
+  const std::int64_t taps = memory_.reaches[segment].taps;
   const std::int64_t bytes = memory_.segments[segment].words * word_bytes / taps;
-  const std::uintptr_t copy = reinterpret_cast<std::uintptr_t>(spare) - offset;
-  for (std::int64_t tap = 0; tap < taps; ++tap, spare += bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto* from = reinterpret_cast<const std::byte*>(address + offset + tap * bytes);
-    std::memcpy(spare, bounds.contains(position + tap * step) ? from : blank_, bytes);
-  }
+  std::int64_t first = 0;
+  std::int64_t end = taps;
+  clip(product_.bounds, position, product_.terms[1].position, first, end);
+  if (first == end) return blank_;
+  std::byte* copy = std::exchange(spare, spare + taps * bytes);
+  std::memset(copy, 0, taps * bytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* from = reinterpret_cast<const std::byte*>(address + first * bytes);
+  std::memcpy(copy + first * bytes, from, (end - first) * bytes);
   return copy;
+}
+
+void Factors::start_edge_tile(const Position* positions, Tile& tile) {
+  std::uintptr_t* table = memory_.table.data();
+  std::array<std::uintptr_t, tile_rows> rows{};
+  std::copy_n(table, tile_rows, rows.begin());
+  const Bounds bounds = product_.bounds;
+  const auto blank = reinterpret_cast<std::uintptr_t>(blank_);
+  std::byte* spare = strip_;
+  std::int64_t kept = 0;
+  for (std::size_t i = 0; i < memory_.segments.size(); ++i) {
+    const Segment segment = memory_.segments[i];
+    const auto [first, taps] = memory_.reaches[i];
+    const Position last = first + (taps - 1) * product_.terms[1].position;
+    bool is_needed = false;
+    for (int r = 0; r < tile_rows; ++r) {
+      std::uintptr_t address = rows[r] + segment.a;
+      if (!bounds.contains(positions[r] + first) || !bounds.contains(positions[r] + last)) {
+        address = taps == 1 ? blank
+                            : reinterpret_cast<std::uintptr_t>(join_taps(address, positions[r] + first, i, spare));
+      }
+      is_needed |= address != blank;
+      table[kept * tile_rows + r] = address - segment.a;
+    }
+    if (is_needed) memory_.kept[kept++] = segment;
+  }
+  tile.rows_per_segment = true;
+  tile.segments = memory_.kept.data();
+  tile.segment_count = kept;
 }
 
 void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
@@ -303,6 +331,8 @@ void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
   tile.rows = table;
   tile.row_count = static_cast<int>(rows.size());
   tile.rows_per_segment = false;
+  tile.segments = memory_.segments.data();
+  tile.segment_count = std::ssize(memory_.segments);
   if (blocking_.a != Source::in_place) {
     const std::byte* start = strip_ + first * strip_pitch_ * term_bytes_;
     std::int64_t pitch = strip_pitch_ * term_bytes_;
@@ -321,23 +351,16 @@ void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
   }
 
   // The depthwise kernel computes all rows, so those that a tile lacks repeat its last.
+  Position positions[tile_rows];
+  bool is_inside = true;
   for (int r = 0; r < tile_rows; ++r) {
     const Extent& row = rows[std::min(r, tile.row_count - 1)];
-    const Position position = product_.origin + row.position;
     table[r] = a_ + row.a * a_size_;
-    if (product_.bounds.contains(position) && product_.bounds.contains(position + last_term_)) {
-      if (!tile.rows_per_segment) continue;
-      for (std::int64_t i = 1; i < tile.segment_count; ++i) table[i * tile_rows + r] = table[r];
-      continue;
-    }
-    if (!std::exchange(tile.rows_per_segment, true)) {
-      for (std::int64_t i = 1; i < tile.segment_count; ++i) std::copy_n(table, r, table + i * tile_rows);
-    }
-    std::byte* spare = memory_.a.take(tile_rows * words_ * word_bytes) + r * words_ * word_bytes;
-    for (std::int64_t i = 0; i < tile.segment_count; ++i) {
-      table[i * tile_rows + r] = locate(row, i, spare);
-    }
+    positions[r] = product_.origin + row.position;
+    is_inside &= product_.bounds.contains(positions[r]) &&
+                 product_.bounds.contains(positions[r] + last_term_);
   }
+  if (!is_inside) start_edge_tile(positions, tile);
 }
 
 }  // namespace treadle::detail::cpu::gemm

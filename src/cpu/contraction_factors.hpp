@@ -52,6 +52,7 @@ class Factors {
     std::vector<Run> runs;
     std::vector<Segment> segments;
     std::vector<Reach> reaches;
+    std::vector<Segment> kept;
     std::vector<std::uintptr_t> table;
     ThreadBuffer a, b, terms, words, blank, excess;
   };
@@ -64,7 +65,11 @@ class Factors {
   void copy_b_across(const std::byte* b, const Tile& tile, std::byte* panels);
   void find_excess(Tile& tile);
   void copy_a(const Run& rows, const Run& terms) const;
-  std::uintptr_t locate(const Extent& row, std::size_t segment, std::byte*& spare) const;
+  /// A segment that is partly outside a, as a copy at `spare`, which moves on.
+  const std::byte* join_taps(std::uintptr_t address, Position position, std::size_t segment,
+                             std::byte*& spare) const;
+  /// Gives each segment its own rows, and leaves out those that are only padding.
+  void start_edge_tile(const Position* positions, Tile& tile);
 
   const CpuDevice& device_;
   const Product& product_;
@@ -86,7 +91,7 @@ class Factors {
 
   std::int64_t words_ = 0;  // Of the chunk.
   bool has_gaps_ = false;   // Not all of their terms exist.
-  std::byte* strip_ = nullptr;
+  std::byte* strip_ = nullptr;  // For a in place, it has the copies at its edges.
   std::int64_t strip_pitch_ = 0;  // In terms.
   std::byte* blank_ = nullptr;    // What a reads as outside its tensor.
 };

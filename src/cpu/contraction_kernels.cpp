@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/contraction_kernels.cpp"
@@ -22,11 +21,11 @@ constexpr int most_vectors = is_avx512 ? 4 : 2;
 
 using Floats = hn::Vec<FloatTag>;
 
-/// Calls `visit(i)` with constants from 0 to N - 1, so that arrays stay in registers.
+/// Calls `visit(i)` for i from 0 to N - 1, unrolled, so that arrays stay in registers.
 template <int N, class Visit>
 TREADLE_MATH void unrolled(const Visit& visit) {
-  [&]<int... I>(std::integer_sequence<int, I...>)
-      TREADLE_LAMBDA { (visit(I), ...); }(std::make_integer_sequence<int, N>{});
+  HWY_UNROLL(24)
+  for (int i = 0; i < N; ++i) visit(i);
 }
 
 /// Visits a constant from 1 to `Most`.
@@ -181,6 +180,14 @@ TREADLE_MATH void multiply_lanes(const Tile& tile, std::int64_t column) {
       [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
   prefetch_next<tile_rows, Vectors>(tile, column);
   const std::int64_t left = tile.columns - column;
+  // Of what the next tile reads, only the last term's elements are new.
+  if (tile.segment_count > 0) {
+    const std::int64_t last = tile.segment_count - 1;
+    const std::uintptr_t* rows = tile.rows + (tile.rows_per_segment ? last * tile_rows : 0);
+    unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
+      prefetch(at_address<T>(rows[r] + tile.segments[last].a) + column + tile.a_ahead, Vectors * lanes);
+    });
+  }
   const std::uintptr_t* table = tile.rows;
   for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
        ++segment, table += tile.rows_per_segment ? tile_rows : 0) {

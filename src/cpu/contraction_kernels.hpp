@@ -41,6 +41,7 @@ struct Tile {
   const Segment* segments;
   std::int64_t segment_count;
   std::int64_t a_step;  ///< From a word to the next.
+  std::int64_t a_ahead;  ///< Elements from a's rows to those of the next tile.
   const std::byte* b;
   std::int64_t b_step;
   int panel;  ///< Columns.

@@ -110,6 +110,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   // b's block stays in the second-level cache while the rows pass.
   std::int64_t widest = std::min(machine.cache_bytes * 5 / 8 / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
+  const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
   const std::int64_t panels = divide_up(columns, blocking.panel);
   const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
 
@@ -123,8 +124,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
     for (const int rounds : {0, 1, 2, 4, 8}) {
       const std::int64_t down = std::max(divide_up(rows, most_rows),
                                          divide_up(rounds * machine.threads, others * across));
-      const std::int64_t height = round_up(divide_up(rows, down), tile_rows);
-      const std::int64_t tasks = others * divide_up(rows, height) * divide_up(columns, width);
+      const std::int64_t height = divide_up(tiles, down) * tile_rows;
+      const std::int64_t tasks = others * divide_up(tiles * tile_rows, height) * divide_up(columns, width);
       const double task = (std::min(height, rows) + column_cost) * (width + row_cost) + start_cost;
       // Threads never run alike, so the last of them ends a part of a task late.
       const double late = tasks > 1 && machine.threads > 1 ? 0.2 * task + 2 * start_cost : 0;
@@ -135,7 +136,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
       blocking.columns = width;
     }
   }
-  blocking.row_blocks = divide_up(rows, blocking.rows);
+  // The last block takes a rest of less than a tile, so that the tiles don't depend on the blocks.
+  blocking.row_blocks = divide_up(std::max<std::int64_t>(rows / tile_rows, 1), blocking.rows / tile_rows);
   blocking.column_blocks = divide_up(columns, blocking.columns);
 }
 

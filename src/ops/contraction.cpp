@@ -54,7 +54,7 @@ std::string tensors_text(const TensorDesc& src, const TensorDesc& weights, const
   return text(
       " --dt={}:{}:{}{} --stag={} --wtag={} --dtag={}{}", name(src.dtype()), name(weights.dtype()),
       name(dst.dtype()), bias.given() ? text(" --bia-dt={}", name(bias.dtype())) : "", src.tag(),
-      weights.tag(), dst.tag(),
+      weights.is_any() ? "any" : weights.tag(), dst.tag(),
       math == MathMode::strict ? "" : text(" --attr-fpmath={}", modes[static_cast<int>(math)]));
 }
 

@@ -108,13 +108,12 @@ Dims opposite_shape(const Layer& layer, Slot::Slot known, const Dims& dims, cons
       return wide + padding < span ? 0 : (wide + padding - span) / stride + 1;
     };
     std::int64_t other = from_wide ? narrow(size) : size > 0 ? (size - 1) * stride + span - padding : 0;
-    if (other < 1 && size > 0) {
+    if (!from_wide && given.size() == dims.size() && narrow(given[2 + i]) == size) {
+      other = given[2 + i];
+    } else if (other < 1 && size > 0) {
       invalid("{}: axis {} of {} has the size {}; with a window of {} and {} of padding in all, it "
               "must leave a result",
               layer.name, 2 + i, layer.label(known), size, span, padding);
-    }
-    if (!from_wide && given.size() == dims.size() && narrow(given[2 + i]) == size) {
-      other = given[2 + i];
     }
     result.push_back(other);
   }
