@@ -36,7 +36,8 @@ BenchRow run_row(const Case& problem, const Stream& stream, const TrialOptions& 
 }
 
 /// Over the rows that have such a share.
-std::optional<double> mean_share(const std::vector<BenchRow>& rows, double (BenchRow::*share)() const) {
+std::optional<double> mean_share(const std::vector<BenchRow>& rows,
+                                 double (BenchRow::*share)() const) {
   double logs = 0;
   int count = 0;
   for (const BenchRow& row : rows) {

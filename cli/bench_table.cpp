@@ -49,18 +49,18 @@ std::string size_text(std::size_t bytes) {
 
 void print_table_head(const Engine& engine, std::ostream& out) {
   out << engine.name() << ": " << engine.description() << '\n'
-      << fmt::format(columns, "time us", "GB/s", "of copy", "GFLOP/s", "of peak", "plan us", "host us", "scratch",
-                     "implementation", "problem");
+      << fmt::format(columns, "time us", "GB/s", "of copy", "GFLOP/s", "of peak", "plan us",
+                     "host us", "scratch", "implementation", "problem");
 }
 
 void print_table_row(const BenchRow& row, std::ostream& out) {
-  out << fmt::format(columns, time_text(row.timing.run),
-                     fmt::format("{:.1f}", row.gigabytes_per_second()),
-                     fmt::format("{:.0f}%", 100 * row.share_of_copy()),
-row.operations > 0 ? fmt::format("{:.1f}", row.gigaflops()) : "-",
-row.operations > 0 ? fmt::format("{:.0f}%", 100 * row.share_of_peak()) : "-", time_text(row.timing.plan),
-                     time_text(row.timing.host), size_text(row.scratch_bytes),
-                     row.implementation + (row.fallback() ? " !" : ""), label(*row.problem));
+  out << fmt::format(
+      columns, time_text(row.timing.run), fmt::format("{:.1f}", row.gigabytes_per_second()),
+      fmt::format("{:.0f}%", 100 * row.share_of_copy()),
+      row.operations > 0 ? fmt::format("{:.1f}", row.gigaflops()) : "-",
+      row.operations > 0 ? fmt::format("{:.0f}%", 100 * row.share_of_peak()) : "-",
+      time_text(row.timing.plan), time_text(row.timing.host), size_text(row.scratch_bytes),
+      row.implementation + (row.fallback() ? " !" : ""), label(*row.problem));
 }
 
 void print_table_foot(const std::vector<BenchRow>& rows, std::ostream& out) {

@@ -68,7 +68,8 @@ double peak_rate(const Stream& stream, const Work& work) {
     const auto routine = std::move(detail::Choice(planner).ask_list(peak).routine);
     detail::Queue& queue = stream.queue();
     const auto time = [&] {
-      return queue.time([&] { queue.start(*routine, {queue, {}, scratch.data<std::byte>()}, false, nullptr); });
+      return queue.time(
+          [&] { queue.start(*routine, {queue, {}, scratch.data<std::byte>()}, false, nullptr); });
     };
     double best = std::min(time(), time());
     if (best < long_enough) continue;

@@ -80,7 +80,8 @@ Op as_planned(const Op& op) {
   if constexpr (std::is_same_v<Op, Matmul>) {
     // A plan for any number of rows is made for another number than the call has.
     using Traits = detail::Traits<Op>;
-    if (op.runtime_rows) return Traits::with_rows(op, std::max<std::int64_t>(Traits::rows_of(op) / 2, 2));
+    if (op.runtime_rows)
+      return Traits::with_rows(op, std::max<std::int64_t>(Traits::rows_of(op) / 2, 2));
   }
   return op;
 }
@@ -142,8 +143,9 @@ Work work_of(const Op& op, const detail::Arguments& arguments) {
     const int narrow = problem.form == Form::scatter   ? problem.a.slot
                        : problem.form == Form::weights ? problem.b.slot
                                                        : problem.dst;
-    double operations = 2.0 * problem.desc(narrow).elements() *
-                        (problem.form == Form::scatter ? problem.other_channels() : problem.a_channels());
+    double operations =
+        2.0 * problem.desc(narrow).elements() *
+        (problem.form == Form::scatter ? problem.other_channels() : problem.a_channels());
     const auto axes = problem.weight_axes();
     const Dims& weights = problem.desc(axes.slot).dims();
     for (int axis = axes.first_tap; axis < weights.size(); ++axis) operations *= weights[axis];
@@ -190,8 +192,8 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
   const Stream& from = problem.cross_engine == CrossEngine::cpu2gpu ? host_stream() : stream;
   const Stream& to = problem.cross_engine == CrossEngine::gpu2cpu ? host_stream() : stream;
   if (problem.cross_engine == CrossEngine::none) {
-    runner = std::visit(
-        [&](const auto& op) { return make_runner(op, stream, problem); }, problem.op);
+    runner =
+        std::visit([&](const auto& op) { return make_runner(op, stream, problem); }, problem.op);
   } else {
     runner = make_runner(std::get<Reorder>(problem.op), from, to, problem.plan_options);
   }

@@ -29,27 +29,36 @@ TEST(ContractionErrors, NameTheArgumentItsValueAndTheRule) {
   };
   EXPECT_EQ(changed([](auto& op) { op.strides = {1, 0}; }),
             "convolution: strides[1] is 0; it must be at least 1");
-  EXPECT_EQ(changed([](auto& op) { op.groups = 0; }), "convolution: groups is 0; it must be at least 1");
+  EXPECT_EQ(changed([](auto& op) { op.groups = 0; }),
+            "convolution: groups is 0; it must be at least 1");
   EXPECT_EQ(changed([](auto& op) { op.groups = 4; }),
             "convolution: groups is 4; it must divide the 6 channels of src");
-  EXPECT_EQ(changed([](auto& op) { op.groups = 2; }),
-            "convolution: weights has the shape 4x6x3x3; it must fit the 6 channels of src in 2 groups");
-  EXPECT_EQ(changed([](auto& op) { op.dilations = {2}; }),
-            "convolution: dilations has 1 values; it must have 2, one for each spatial axis, or none");
-  EXPECT_EQ(changed([](auto& op) { op.dilations = {1, 3}; }),
-            "convolution: axis 3 of src has the size 5; with a window of 7 and 0 of padding in all, "
-            "it must leave a result");
-  EXPECT_EQ(changed([](auto& op) { op.dst = {{1, 4, 3, 4}, f32}; }),
-            "convolution: dst has the shape 1x4x3x4; it must have that of the window's result, 1x4x3x3");
+  EXPECT_EQ(
+      changed([](auto& op) { op.groups = 2; }),
+      "convolution: weights has the shape 4x6x3x3; it must fit the 6 channels of src in 2 groups");
+  EXPECT_EQ(
+      changed([](auto& op) { op.dilations = {2}; }),
+      "convolution: dilations has 1 values; it must have 2, one for each spatial axis, or none");
+  EXPECT_EQ(
+      changed([](auto& op) { op.dilations = {1, 3}; }),
+      "convolution: axis 3 of src has the size 5; with a window of 7 and 0 of padding in all, "
+      "it must leave a result");
+  EXPECT_EQ(
+      changed([](auto& op) { op.dst = {{1, 4, 3, 4}, f32}; }),
+      "convolution: dst has the shape 1x4x3x4; it must have that of the window's result, 1x4x3x3");
   EXPECT_EQ(changed([](auto& op) { op.bias = {{6}, f32}; }),
             "convolution: bias has the shape 6; it must have that of the output channels, 4");
-  EXPECT_EQ(changed([](auto& op) { op.weights = {}; }), "convolution: weights is missing; it must be given");
-  EXPECT_EQ(changed([](auto& op) { op.padding_end = {0, std::int64_t{1} << 62}; }, ErrorCode::limit_exceeded),
+  EXPECT_EQ(changed([](auto& op) { op.weights = {}; }),
+            "convolution: weights is missing; it must be given");
+  EXPECT_EQ(changed([](auto& op) { op.padding_end = {0, std::int64_t{1} << 62}; },
+                    ErrorCode::limit_exceeded),
             "convolution: padding_end[1] is 4611686018427387904; the limit is 2^31");
-  EXPECT_EQ(refusal_of(InnerProductBackwardData{.weights = {{4, 6}, s8}, .diff_dst = {{2, 4}, f32}}),
-            "inner_product_backward_data: weights is of type s8; it must be f32, bf16 or f16");
-  EXPECT_TRUE(refusal_of(Matmul{.src = {{2, 3}, f32}, .weights = {{4, 5}, f32}})
-                  .starts_with("matmul: weights has the shape 4x5; it must have as many axes as src, 2x3"));
+  EXPECT_EQ(
+      refusal_of(InnerProductBackwardData{.weights = {{4, 6}, s8}, .diff_dst = {{2, 4}, f32}}),
+      "inner_product_backward_data: weights is of type s8; it must be f32, bf16 or f16");
+  EXPECT_TRUE(
+      refusal_of(Matmul{.src = {{2, 3}, f32}, .weights = {{4, 5}, f32}})
+          .starts_with("matmul: weights has the shape 4x5; it must have as many axes as src, 2x3"));
 }
 
 TEST(ContractionErrors, OfACall) {
@@ -59,11 +68,13 @@ TEST(ContractionErrors, OfACall) {
   Matmul op{.src = {{2, 2}, f32}, .weights = {{2, 2}, f32}};
   const auto call = [&](void* dst, std::optional<std::int64_t> rows) {
     return refusal([&] {
-      plan(stream.engine(), op)(stream, {.src = x.data(), .weights = x.data(), .dst = dst, .rows = rows});
+      plan(stream.engine(), op)(stream,
+                                {.src = x.data(), .weights = x.data(), .dst = dst, .rows = rows});
     });
   };
   EXPECT_EQ(call(x.data(), {}), "matmul: dst overlaps src; they must be apart");
-  EXPECT_EQ(call(y.data(), 2), "matmul: rows is 2; it must be left out, since the plan has no runtime_rows");
+  EXPECT_EQ(call(y.data(), 2),
+            "matmul: rows is 2; it must be left out, since the plan has no runtime_rows");
   op.runtime_rows = true;
   EXPECT_EQ(call(y.data(), {}), "matmul: rows is missing; with runtime_rows it must be given");
   EXPECT_EQ(call(y.data(), -1), "matmul: rows is -1; it must be at least 0");
@@ -72,7 +83,8 @@ TEST(ContractionErrors, OfACall) {
 /// Small whole numbers, with which every sum here is exact.
 Floats whole_numbers(const TensorDesc& desc, int seed) {
   Floats values(desc.elements());
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>((i * i + seed * i + seed) % 7) - 3;
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<float>((i * i + seed * i + seed) % 7) - 3;
   return values;
 }
 
@@ -90,7 +102,8 @@ void expect_true_gradients(const Forward& given) {
   const Floats diff_dst = whole_numbers(layer.dst, 4);
   const auto loss = [&] {
     Floats dst(diff_dst.size());
-    forward(stream, {.src = src.data(), .weights = weights.data(), .bias = bias.data(), .dst = dst.data()});
+    forward(stream,
+            {.src = src.data(), .weights = weights.data(), .bias = bias.data(), .dst = dst.data()});
     return std::inner_product(dst.begin(), dst.end(), diff_dst.begin(), 0.0F);
   };
   const auto differences = [&, before = loss()](Floats& values) {
@@ -107,10 +120,13 @@ void expect_true_gradients(const Forward& given) {
   Floats diff_weights(weights.size());
   Floats diff_bias(bias.size());
   plan(stream.engine(), layer.as<Data>(), reference)(
-      stream, {.diff_src = diff_src.data(), .weights = weights.data(), .diff_dst = diff_dst.data()});
-  plan(stream.engine(), layer.as<Weights>(), reference)(
-      stream, {.src = src.data(), .diff_weights = diff_weights.data(), .diff_bias = diff_bias.data(),
-               .diff_dst = diff_dst.data()});
+      stream,
+      {.diff_src = diff_src.data(), .weights = weights.data(), .diff_dst = diff_dst.data()});
+  plan(stream.engine(), layer.as<Weights>(), reference)(stream,
+                                                        {.src = src.data(),
+                                                         .diff_weights = diff_weights.data(),
+                                                         .diff_bias = diff_bias.data(),
+                                                         .diff_dst = diff_dst.data()});
   EXPECT_EQ(diff_src, differences(src));
   EXPECT_EQ(diff_weights, differences(weights));
   EXPECT_EQ(diff_bias, differences(bias));
@@ -118,13 +134,20 @@ void expect_true_gradients(const Forward& given) {
 
 template <class Op>
 Op windowed() {
-  return {.src = {{2, 4, 5, 4}, f32}, .weights = {{2, 3, 2, 3, 2}, f32}, .bias = {{6}, f32},
-          .strides = {2, 3}, .dilations = {1, 2}, .padding_begin = {2, 0}, .padding_end = {1, 2}};
+  return {.src = {{2, 4, 5, 4}, f32},
+          .weights = {{2, 3, 2, 3, 2}, f32},
+          .bias = {{6}, f32},
+          .strides = {2, 3},
+          .dilations = {1, 2},
+          .padding_begin = {2, 0},
+          .padding_end = {1, 2}};
 }
 
 TEST(ContractionReference, GradientsMatchFiniteDifferences) {
-  expect_true_gradients<ConvolutionBackwardData, ConvolutionBackwardWeights>(windowed<Convolution>());
-  expect_true_gradients<DeconvolutionBackwardData, DeconvolutionBackwardWeights>(windowed<Deconvolution>());
+  expect_true_gradients<ConvolutionBackwardData, ConvolutionBackwardWeights>(
+      windowed<Convolution>());
+  expect_true_gradients<DeconvolutionBackwardData, DeconvolutionBackwardWeights>(
+      windowed<Deconvolution>());
   expect_true_gradients<InnerProductBackwardData, InnerProductBackwardWeights>(
       InnerProduct{.src = {{3, 2, 4}, f32}, .weights = {{5, 2, 4}, f32}, .bias = {{5}, f32}});
 }
@@ -157,7 +180,8 @@ class Mapping {
  public:
   Mapping(std::size_t usable, std::size_t bytes)
       : bytes_(bytes),
-        start_(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+        start_(
+            mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
     EXPECT_EQ(mprotect(start_, usable, PROT_READ | PROT_WRITE), 0);
   }
   Mapping(const Mapping&) = delete;
@@ -188,8 +212,11 @@ TEST(ContractionMemory, TensorsMayEndAtAPageBoundary) {
       check(Matmul{.src = {{rows, 67}, f32, tag}, .weights = {{67, 21}, f32, tag}}, 67);
     }
   }
-  check(Convolution{.src = {{1, 21, 7}, f32, "axb"}, .weights = {{21, 1, 3}, f32, "xba"},
-                    .padding_end = {1}, .groups = 21}, 2);
+  check(Convolution{.src = {{1, 21, 7}, f32, "axb"},
+                    .weights = {{21, 1, 3}, f32, "xba"},
+                    .padding_end = {1},
+                    .groups = 21},
+        2);
 }
 
 TEST(ContractionMemory, OffsetsHave64Bits) {
@@ -200,7 +227,8 @@ TEST(ContractionMemory, OffsetsHave64Bits) {
   const TensorDesc spread = TensorDesc::strided({2, 2}, f32, {far, 1});
   const Stream stream(Engine::cpu());
   Floats y(4);
-  plan(stream.engine(), Matmul{.src = spread, .weights = spread})(stream, {.src = x, .weights = x, .dst = y.data()});
+  plan(stream.engine(), Matmul{.src = spread, .weights = spread})(
+      stream, {.src = x, .weights = x, .dst = y.data()});
   EXPECT_EQ(y, (Floats{7, 10, 15, 22}));
 }
 

@@ -1,4 +1,5 @@
-// Matmul, inner product, convolution and deconvolution: problem files, and values worked out by hand.
+// Matmul, inner product, convolution and deconvolution: problem files, and values worked out by
+// hand.
 
 #include <cmath>
 #include <limits>
@@ -27,7 +28,8 @@ TEST_P(ContractionProblems, Convolution) {
 }
 
 TEST_P(ContractionProblems, Deconvolution) {
-  check_hard("deconvolution.txt", {"gemm", "direct", "composed"}, {"depthwise", "gemm", "composed"});
+  check_hard("deconvolution.txt", {"gemm", "direct", "composed"},
+             {"depthwise", "gemm", "composed"});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, ContractionProblems, all_engines(), engine_label);
@@ -69,7 +71,8 @@ TEST_P(ContractionData, BytesDoNotSaturate) {
 
 TEST_P(ContractionData, S32DoesNotPassThroughF32) {
   const std::vector<std::int8_t> values(1041, 127);
-  Convolution op{.src = {{1, 1041, 1, 1}, s8}, .weights = {{1, 1041, 1, 1}, s8}, .dst = {{1, 1, 1, 1}, s32}};
+  Convolution op{
+      .src = {{1, 1041, 1, 1}, s8}, .weights = {{1, 1041, 1, 1}, s8}, .dst = {{1, 1, 1, 1}, s32}};
   expect(op, values, values, std::vector<std::int32_t>{16790289});
 
   op.bias = {{1}, s32};
@@ -99,12 +102,16 @@ TEST_P(ContractionData, Bf16IsSummedInF32) {
 
 TEST_P(ContractionData, F32KeepsAllItsBits) {
   const float x = 1 + 0x1p-23F;
-  expect(Matmul{.src = {{1, 1}, f32}, .weights = {{1, 1}, f32}}, Floats{x}, Floats{2}, Floats{2 * x});
+  expect(Matmul{.src = {{1, 1}, f32}, .weights = {{1, 1}, f32}}, Floats{x}, Floats{2},
+         Floats{2 * x});
 }
 
 TEST_P(ContractionData, NanReachesOnlyWhatDependsOnIt) {
-  const Convolution op{.src = {{1, 1, 6}, f32}, .weights = {{1, 1, 3}, f32}, .padding_begin = {1},
-                       .padding_end = {1}, .post_ops = {relu()}};
+  const Convolution op{.src = {{1, 1, 6}, f32},
+                       .weights = {{1, 1, 3}, f32},
+                       .padding_begin = {1},
+                       .padding_end = {1},
+                       .post_ops = {relu()}};
   const Buffer x = upload<float>({1, 2, 3, 4, 5, std::numeric_limits<float>::quiet_NaN()});
   const Buffer w = upload<float>({1, 10, 100});
   for_each_plan(op, [&](const auto& run) {
@@ -117,12 +124,19 @@ TEST_P(ContractionData, NanReachesOnlyWhatDependsOnIt) {
 }
 
 TEST_P(ContractionData, WindowsAreAsInPyTorch) {
-  expect(Convolution{.src = {{1, 1, 5}, f32}, .weights = {{1, 1, 2}, f32}, .strides = {2},
-                     .dilations = {3}, .padding_begin = {1}, .padding_end = {2}},
+  expect(Convolution{.src = {{1, 1, 5}, f32},
+                     .weights = {{1, 1, 2}, f32},
+                     .strides = {2},
+                     .dilations = {3},
+                     .padding_begin = {1},
+                     .padding_end = {2}},
          Floats{1, 2, 3, 4, 5}, Floats{1, 10}, Floats{30, 52, 4});
   // Unpadded it is 1, 10, 102, 20, 200. An output padding of 2 is so much less padding at the end.
-  expect(Deconvolution{.src = {{1, 1, 2}, f32}, .weights = {{1, 1, 3}, f32}, .strides = {2},
-                       .padding_begin = {1}, .padding_end = {-1}},
+  expect(Deconvolution{.src = {{1, 1, 2}, f32},
+                       .weights = {{1, 1, 3}, f32},
+                       .strides = {2},
+                       .padding_begin = {1},
+                       .padding_end = {-1}},
          Floats{1, 2}, Floats{1, 10, 100}, Floats{10, 102, 20, 200, 0});
   expect(Convolution{.src = {{1, 4, 1}, f32}, .weights = {{2, 2, 1}, f32}, .groups = 2},
          Floats{1, 2, 3, 4}, Floats{1, 10, 100, 1000}, Floats{21, 4300});
@@ -147,7 +161,9 @@ TEST_P(ContractionData, DepthwiseWeightGradient) {
       for_each_plan(op, [&](const auto& run) {
         const Buffer weights = poisoned<float>(c * 9);
         const Buffer bias = poisoned<float>(c);
-        run(stream(), {.src = ones.data(), .diff_weights = weights.data(), .diff_bias = bias.data(),
+        run(stream(), {.src = ones.data(),
+                       .diff_weights = weights.data(),
+                       .diff_bias = bias.data(),
                        .diff_dst = ones.data()});
         EXPECT_EQ(download<float>(weights), expected);
         EXPECT_EQ(download<float>(bias), Floats(c, 9));
@@ -177,8 +193,11 @@ TEST_P(ContractionData, OnePlanWithPackedWeightsServesAnyRows) {
     }
     const Buffer x = upload(src);
     const Buffer y = poisoned<float>(expected.size());
-    product(stream(), {.src = x.data(), .weights = weights.data(), .bias = bias.data(),
-                       .dst = y.data(), .rows = rows});
+    product(stream(), {.src = x.data(),
+                       .weights = weights.data(),
+                       .bias = bias.data(),
+                       .dst = y.data(),
+                       .rows = rows});
     EXPECT_EQ(download<float>(y), expected) << rows;
   }
 }

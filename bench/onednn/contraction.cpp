@@ -14,7 +14,8 @@ using detail::LayerPass;
 Desc describe(const TensorDesc& tensor) {
   if (!tensor.given()) return {};
   if (!tensor.is_any()) return translate(tensor);
-  return {{tensor.dims().begin(), tensor.dims().end()}, translate(tensor.dtype()),
+  return {{tensor.dims().begin(), tensor.dims().end()},
+          translate(tensor.dtype()),
           dnnl::memory::format_tag::any};
 }
 
@@ -63,11 +64,13 @@ void build_layer(Call& call, const Layer& layer, const Make& make) {
   if (layer.pass == LayerPass::forward) {
     finish(call, forward, layer, forward_arguments);
   } else if (layer.pass == LayerPass::data) {
-    finish(call, make.template operator()<Data>(std::tuple(), std::tuple(src, weights, dst), forward),
+    finish(call,
+           make.template operator()<Data>(std::tuple(), std::tuple(src, weights, dst), forward),
            layer, {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, 0, DNNL_ARG_DIFF_DST});
   } else {
     finish(call,
-           make.template operator()<Weights>(std::tuple(), std::tuple(src, weights, bias, dst), forward),
+           make.template operator()<Weights>(std::tuple(), std::tuple(src, weights, bias, dst),
+                                             forward),
            layer, {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS, DNNL_ARG_DIFF_DST});
   }
 }
@@ -82,10 +85,12 @@ void build_window(Call& call, const Layer& layer, dnnl::algorithm algorithm) {
   if (layer.groups > 1 && layer.output_axis() == 0) throw Refusal("oneDNN's groups are an axis");
   const std::tuple window(dims(layer.strides), dims(layer.dilations, 1), dims(layer.padding_begin),
                           dims(layer.padding_end));
-  build_layer<Forward, Data, Weights>(call, layer, [&]<class P>(auto kind, auto tensors, auto last) {
-    return std::make_from_tuple<typename P::primitive_desc>(std::tuple_cat(
-        std::tuple(call.engine), kind, std::tuple(algorithm), tensors, window, std::tuple(last)));
-  });
+  build_layer<Forward, Data, Weights>(
+      call, layer, [&]<class P>(auto kind, auto tensors, auto last) {
+        return std::make_from_tuple<typename P::primitive_desc>(
+            std::tuple_cat(std::tuple(call.engine), kind, std::tuple(algorithm), tensors, window,
+                           std::tuple(last)));
+      });
 }
 
 void build_any(Call& call, const Layer& layer) {
@@ -94,8 +99,8 @@ void build_any(Call& call, const Layer& layer) {
     build_window<convolution_forward, convolution_backward_data, convolution_backward_weights>(
         call, layer, algorithm::convolution_direct);
   } else if (layer.kind == detail::LayerKind::deconvolution) {
-    build_window<deconvolution_forward, deconvolution_backward_data, deconvolution_backward_weights>(
-        call, layer, algorithm::deconvolution_direct);
+    build_window<deconvolution_forward, deconvolution_backward_data,
+                 deconvolution_backward_weights>(call, layer, algorithm::deconvolution_direct);
   } else {
     build_layer<inner_product_forward, inner_product_backward_data, inner_product_backward_weights>(
         call, layer, [&]<class P>(auto kind, auto tensors, auto last) {
@@ -113,8 +118,9 @@ void build_op(Call& call, const Op& op) {
 }  // namespace
 
 void build(Call& call, const Matmul& planned) {
-  const Matmul op =
-      planned.runtime_rows ? detail::Traits<Matmul>::with_rows(planned, call.problem.rows) : planned;
+  const Matmul op = planned.runtime_rows
+                        ? detail::Traits<Matmul>::with_rows(planned, call.problem.rows)
+                        : planned;
   add_attributes(call, op);
   const dnnl::matmul::primitive_desc desc(call.engine, describe(op.src), describe(op.weights),
                                           describe(op.bias), describe(op.dst), call.attributes);

@@ -32,7 +32,8 @@ AxisMask read_mask(std::string_view text, int rank, AxisMask per_oc = per_axis(1
   if (starts_with_digit(text)) return read_int32(text);
   static const Items policies{"common",    "host_scalar", "per_oc",    "per_ocic",  "per_dim_0",
                               "per_dim_1", "per_dim_01",  "per_dim_2", "per_dim_3", "per_tensor"};
-  const std::array<AxisMask, 10> masks{0, 0, per_oc, per_oc | per_oc >> 1, 1, 2, 3, 4, 8, per_axis(rank) - 1};
+  const std::array<AxisMask, 10> masks{0, 0, per_oc, per_oc | per_oc >> 1, 1, 2,
+                                       3, 4, 8,      per_axis(rank) - 1};
   const std::string policy = lowercase(text);
   if (policy == "mx" || policy == "dynamic_fp") unsupported("Treadle has no {} scales", policy);
   return masks.at(read_choice(text, policies));

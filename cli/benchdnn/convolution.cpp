@@ -21,12 +21,17 @@ struct SpatialAxis {
 /// Infers the output if it is left out, and else the padding.
 SpatialAxis read_axis(const Keys& keys, char letter, bool transposed) {
   const auto key = [&](char prefix) { return std::string{prefix, letter}; };
-  SpatialAxis axis{keys.size(key('i')),    keys.size(key('o'), 0),     keys.size(key('k')),
-                   keys.size(key('s'), 1), keys.size(key('d'), 0),     keys.integer(key('p'), 0),
+  SpatialAxis axis{keys.size(key('i')),
+                   keys.size(key('o'), 0),
+                   keys.size(key('k')),
+                   keys.size(key('s'), 1),
+                   keys.size(key('d'), 0),
+                   keys.integer(key('p'), 0),
                    0};
   auto& [in, out, taps, stride, dilation, begin, end] = axis;
   // This keeps the arithmetic below within 64 bits.
-  if (1.0 * std::max(in, out) * stride + 1.0 * taps * (1.0 + dilation) + std::abs(1.0 * begin) > 0x1p60) {
+  if (1.0 * std::max(in, out) * stride + 1.0 * taps * (1.0 + dilation) + std::abs(1.0 * begin) >
+      0x1p60) {
     unsupported("the window along {} spans more than the limit of 2^48 positions", letter);
   }
   const std::int64_t span = (taps - 1) * ++dilation + 1;
@@ -34,7 +39,8 @@ SpatialAxis read_axis(const Keys& keys, char letter, bool transposed) {
     out = transposed ? (in - 1) * stride + span - 2 * begin : (in + 2 * begin - span) / stride + 1;
     if (out < 1) bad_value("the descriptor leaves o{} at {}; it must be at least 1", letter, out);
   }
-  const std::int64_t padding = ((transposed ? in : out) - 1) * stride + span - (transposed ? out : in);
+  const std::int64_t padding =
+      ((transposed ? in : out) - 1) * stride + span - (transposed ? out : in);
   if (keys.has(key('o')) && !keys.has(key('p'))) begin = padding / 2;
   end = padding - begin;
   return axis;
@@ -55,7 +61,8 @@ std::vector<SpatialAxis> read_axes(const Keys& keys, bool transposed) {
 }
 
 Case make(Combination& given, bool transposed) {
-  static const Items names = split("g mb ic id ih iw oc od oh ow kd kh kw sd sh sw pd ph pw dd dh dw", ' ');
+  static const Items names =
+      split("g mb ic id ih iw oc od oh ow kd kh kw sd sh sw pd ph pw dd dh dw", ' ');
   const Keys keys(given.descriptor, names);
   detail::Layer layer{};
   layer.groups = keys.size("g", 1);
@@ -78,7 +85,8 @@ Case make(Combination& given, bool transposed) {
   Case problem = read_layer(given, layer, src, weights, dst);
   problem.op =
       transposed
-          ? operation_of<Deconvolution, DeconvolutionBackwardData, DeconvolutionBackwardWeights>(layer)
+          ? operation_of<Deconvolution, DeconvolutionBackwardData, DeconvolutionBackwardWeights>(
+                layer)
           : operation_of<Convolution, ConvolutionBackwardData, ConvolutionBackwardWeights>(layer);
   return problem;
 }

@@ -12,7 +12,8 @@ std::array<Dims, 3> read_shapes(std::string_view text) {
   std::array<Dims, 3> shapes;
   for (std::size_t i = 0; i < items.size(); ++i) shapes[i] = read_dims(items[i]);
   auto& [src, weights, dst] = shapes;
-  if (src.size() < 2 || weights.size() != src.size() || (items.size() > 2 && dst.size() != src.size())) {
+  if (src.size() < 2 || weights.size() != src.size() ||
+      (items.size() > 2 && dst.size() != src.size())) {
     bad_value("'{}' must give shapes of one rank, at least 2: 8x3:3x5", text);
   }
   if (items.size() > 2) return shapes;

@@ -16,7 +16,8 @@ Factor stage(Composer& composer, const Factor& factor, const TensorDesc& wanted)
   Chain chain;
   for (const auto& [slot, alg] :
        {std::pair(factor.zero_point, BinaryAlg::sub), std::pair(factor.scale, BinaryAlg::mul)}) {
-    if (slot >= 0) chain.push_back(step_on(composer, {.action = Action::binary, .binary = alg}, slot));
+    if (slot >= 0)
+      chain.push_back(step_on(composer, {.action = Action::binary, .binary = alg}, slot));
   }
   if (chain.empty() && composer.tensors()[factor.slot].desc == wanted) return factor;
   const int copy = composer.temporary(wanted);

@@ -129,8 +129,8 @@ std::shared_ptr<const PlanState> with_rows(const PlanState& planned, std::int64_
     }
     parts.emplace_back(done, std::move(routine));
   }
-  const auto run = [&planned, &sized = whole->arguments, parts = std::make_shared<decltype(parts)>(
-                                                             std::move(parts))](const Call& call) {
+  const auto run = [&planned, &sized = whole->arguments,
+                    parts = std::make_shared<decltype(parts)>(std::move(parts))](const Call& call) {
     for (const auto& [first, routine] : *parts) {
       const auto slots = Traits<Matmul>::skip_rows(planned.arguments, sized, call.slots, first);
       routine->run({call.queue, slots, call.scratch});

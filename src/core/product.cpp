@@ -157,8 +157,7 @@ Position add_field(Product& product, const Phase& phase, std::int64_t size) {
       phase.first + (phase.pixels - 1) * phase.pixel_step + (phase.taps - 1) * phase.tap_step;
   if (phase.taps == 0 || phase.pixels == 0 || (phase.first >= 0 && last < size)) return 0;
   const Position unit = Position{1} << std::bit_width(product.bounds.guards);
-  const Position zero =
-      std::bit_ceil<Position>(std::max({size, size - phase.first, last + 1}));
+  const Position zero = std::bit_ceil<Position>(std::max({size, size - phase.first, last + 1}));
   product.origin += (zero + phase.first) * unit;
   product.bounds.guards += zero * unit;
   product.bounds.sizes += size * unit;
@@ -288,7 +287,9 @@ Program Product::epilogue(const ContractionProblem& problem, Along order) const 
 }
 
 const char* product_obstacle(const ContractionProblem& problem) {
-  const auto is_blocked = [&](int slot) { return slot >= 0 && !problem.desc(slot).blocks().empty(); };
+  const auto is_blocked = [&](int slot) {
+    return slot >= 0 && !problem.desc(slot).blocks().empty();
+  };
   const auto reads_blocked = [&](const Step& step) { return is_blocked(step.operand.slot); };
   if (is_blocked(problem.a.slot) || is_blocked(problem.dst) || is_blocked(problem.sums) ||
       !packing_of(problem) || std::ranges::any_of(problem.chain, reads_blocked)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "cpu/contraction_factors.hpp"
 #include "cpu/evaluator.hpp"
@@ -56,7 +57,8 @@ Product groups_as_columns(Product product) {
 
 /// Sums that go to s32 as they are pass through the evaluator as the bits of f32.
 Program epilogue_of(const ContractionProblem& problem, const Product& product, Scheme scheme) {
-  Program program = product.epilogue(problem, scheme == Scheme::lanewise ? Along::batch : product.along());
+  Program program =
+      product.epilogue(problem, scheme == Scheme::lanewise ? Along::batch : product.along());
   if (scheme == Scheme::panels && problem.is_integer() && program.steps.empty() &&
       program.dst.type == DType::s32) {
     program.dst.type = DType::f32;
@@ -73,16 +75,20 @@ class ProductRun {
         evaluator_(device, epilogue_of(problem, product, scheme), 0),
         by_rows_(scheme != Scheme::lanewise && product.along() == Along::rows),
         product_(scheme == Scheme::lanewise ? groups_as_columns(product) : product),
-        blocking_(choose_blocking({device.contraction, device.core_cache_bytes, device.threads.count()},
-                                  problem, product_, scheme)),
+        blocking_(
+            choose_blocking({device.contraction, device.core_cache_bytes, device.threads.count()},
+                            problem, product_, scheme)),
         multiply_(scheme == Scheme::panels ? device.contraction.panels(blocking_.word)
                   : scheme == Scheme::dots ? device.contraction.dots(product.b.type)
                                            : device.contraction.lanewise(product.a.type)),
         zero_points_{problem.a.zero_point, problem.b.zero_point},
         rows_(count(product_.rows)),
         batches_(count(product_.batch)) {
-    if (scheme != Scheme::dots && !by_rows_ && blocking_.splits == 1 &&
-        product_.columns.size % device.contraction.lanes == 0) {
+    const std::int64_t last_panel = product_.columns.size % blocking_.panel;
+    const bool can_end =
+        last_panel % device.contraction.lanes == 0 || last_panel < device.contraction.lanes;
+    if ((scheme == Scheme::lanewise || (scheme == Scheme::panels && can_end)) && !by_rows_ &&
+        blocking_.splits == 1) {
       short_chain_ = find_short_chain(problem, product_, evaluator_.program());
     }
   }
@@ -116,12 +122,18 @@ class ProductRun {
   };
 
   Block block(std::int64_t number) const {
-    const std::int64_t row = number % blocking_.row_blocks * blocking_.rows;
-    number /= blocking_.row_blocks;
-    const std::int64_t column = number % blocking_.column_blocks * blocking_.columns;
-    const bool is_last = row == (blocking_.row_blocks - 1) * blocking_.rows;
-    return {number / blocking_.column_blocks, row, is_last ? rows_ - row : blocking_.rows, column,
-            std::min(blocking_.columns, product_.columns.size - column)};
+    const auto take = [&](std::int64_t size) {
+      return std::exchange(number, number / size) % size;
+    };
+    // Groups whose channels share cache lines follow each other.
+    const bool groups_inner =
+        product_.batch.size() == 1 && product_.batch[0].a < product_.rows[0].a;
+    const std::int64_t group = groups_inner ? take(batches_) : 0;
+    const std::int64_t down = take(blocking_.row_blocks);
+    const std::int64_t row = down * blocking_.rows;
+    const std::int64_t column = take(blocking_.column_blocks) * blocking_.columns;
+    return {group + number, row, down + 1 == blocking_.row_blocks ? rows_ - row : blocking_.rows,
+            column, std::min(blocking_.columns, product_.columns.size - column)};
   }
 
   std::int64_t whole_vectors(std::int64_t columns) const {
@@ -144,14 +156,13 @@ class ProductRun {
     const Extent& step = product_.rows[0];
     int run_count = 0;
     for (int done = 0; done < rows;) {
-      Extent row = offsets(product_.rows, first + done);
+      const Extent row = offsets(product_.rows, first + done);
       const std::int64_t length = std::min<std::int64_t>(row.size, rows - done);
       runs[run_count++] = {row, done, length};
       for (std::int64_t i = 0; i < length; ++i) {
-        each[done++] = row;
-        row.a += step.a;
-        row.dst += step.dst;
-        row.position += step.position;
+        each[done++] = {.a = row.a + i * step.a,
+                        .dst = row.dst + i * step.dst,
+                        .position = row.position + i * step.position};
       }
     }
     return run_count;
@@ -164,7 +175,8 @@ class ProductRun {
     for (int r = 0; r < tile_rows; ++r) {
       const std::int64_t at = offset + rows[std::min(r, tile.row_count - 1)].dst;
       tile.out[r] = call.get<float>(product_.dst.slot) + at;
-      if (chain.addend >= 0) tile.addend[r] = call.get<float>(steps[chain.addend].operand.slot) + at;
+      if (chain.addend >= 0)
+        tile.addend[r] = call.get<float>(steps[chain.addend].operand.slot) + at;
     }
     tile.ahead = tile_rows * product_.rows[0].dst;
   }
@@ -194,6 +206,8 @@ class ProductRun {
       sums.data = reinterpret_cast<float*>(buffer.take(rows * sums.pitch * word_bytes));
     }
 
+    Run runs[most_strip_rows];
+    Extent each[most_strip_rows];
     const std::int64_t first_chunk = blocking_.chunks * split / blocking_.splits;
     const std::int64_t end_chunk = blocking_.chunks * (split + 1) / blocking_.splits;
     for (std::int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) {
@@ -202,30 +216,30 @@ class ProductRun {
       factors.start_chunk(chunk, block.column, tile);
       const bool ends = chunk + 1 == end_chunk && blocking_.splits == 1;
       const ShortChain* chain = ends && short_chain_ ? &*short_chain_ : nullptr;
-      tile.partial_pitch = sums.pitch;
       tile.ahead = tile_rows * sums.pitch;
       tile.to_float = ends && !evaluator_.program().conversion.keep_bits;
       if (chain != nullptr) {
         tile.bias = bias_of(call, *chain, block);
         tile.relu = chain->relu;
+        tile.ends_early = true;
       }
       for (std::int64_t done = 0, rows = 0; done < block.rows; done += rows) {
         rows = block.rows - done > most_strip_rows ? strip_rows : block.rows - done;
-        Run runs[most_strip_rows];
-        Extent each[most_strip_rows];
         const int run_count = list_rows(block.row + done, static_cast<int>(rows), runs, each);
         factors.start_strip({runs, runs + run_count});
         float* strip = sums.data + (keeps_all ? done * sums.pitch : 0);
         for (int first = 0, height = 0; first < rows; first += height) {
-          // The last two tiles are equal, since one of few rows can't keep the multipliers busy.
+          // A last tile of two rows couldn't keep the multipliers busy.
           const int left = static_cast<int>(rows) - first;
-          height = left <= tile_rows ? left : std::min((left + 1) / 2, tile_rows);
+          height = left <= tile_rows ? left : left <= tile_rows + 2 ? tile_rows - 2 : tile_rows;
           factors.start_tile({each + first, each + first + height}, first, tile);
-          tile.partial = chunk > first_chunk ? strip + first * sums.pitch : nullptr;
+          for (int r = 0; r < tile_rows; ++r) {
+            tile.out[r] = strip + (first + std::min(r, height - 1)) * sums.pitch;
+            if (chunk > first_chunk) tile.partial[r] = tile.out[r];
+          }
           if (chain != nullptr) {
-            aim_at_dst(call, *chain, each + first, product_.dst.offset + batch.dst + block.column, tile);
-          } else {
-            for (int r = 0; r < tile_rows; ++r) tile.out[r] = strip + (first + r) * sums.pitch;
+            aim_at_dst(call, *chain, each + first, product_.dst.offset + batch.dst + block.column,
+                       tile);
           }
           multiply_(tile);
         }
@@ -277,8 +291,8 @@ class ProductRun {
     auto* turned = reinterpret_cast<float*>(buffer.take(lines * pitch * word_bytes));
     for (std::int64_t first = 0; first < block.columns; first += lines) {
       const std::int64_t width = std::min(lines, block.columns - first);
-      evaluator_.kernels().transpose(DType::f32)(sums.data + first, sums.pitch, turned, pitch, width,
-                                                 block.rows);
+      evaluator_.kernels().transpose(DType::f32)(sums.data + first, sums.pitch, turned, pitch,
+                                                 width, block.rows);
       for (std::int64_t i = 0; i < width; ++i) {
         const std::int64_t column = block.batch * columns + block.column + first + i;
         finish_run(call, column * rows_ + block.row, block.rows, turned + i * pitch);
@@ -305,7 +319,8 @@ class ContractionRoutine final : public Routine {
     std::size_t most = 0;
     runs_.reserve(products.size());
     for (const Product& product : products) {
-      runs_.emplace_back(device, problem, product, product.is_bias_gradient() ? Scheme::panels : scheme);
+      runs_.emplace_back(device, problem, product,
+                         product.is_bias_gradient() ? Scheme::panels : scheme);
       most = std::max(most, runs_.back().scratch_bytes());
     }
     reserve(most);

@@ -19,6 +19,21 @@ void clip(Bounds bounds, Position position, Position step, std::int64_t& first, 
   while (first < end && !bounds.contains(position + (end - 1) * step)) --end;
 }
 
+/// How many of the first runs of channels are a line of taps that is contiguous, in a and in a
+/// copy.
+std::size_t joined_taps(std::span<const Run> runs, const Extents& axes) {
+  std::size_t taps = 1;
+  for (; taps < runs.size() && axes[0].a == 1; ++taps) {
+    const Run& last = runs[taps - 1];
+    const Run& next = runs[taps];
+    if (next.first.a != last.first.a + last.length || next.start != last.start + last.length ||
+        next.first.position != last.first.position + axes[1].position) {
+      break;
+    }
+  }
+  return taps;
+}
+
 template <class T>
 T& thread_instance() {
   thread_local T instance;
@@ -53,10 +68,10 @@ Factors::Factors(const CpuDevice& device, const Product& product, const Blocking
       b_zero_point_(zero_points[1]) {
   for (const Extent& axis : product.terms) last_term_ += (axis.size - 1) * axis.position;
   if (product.bounds.guards == 0 && !raised_) return;
-  const std::int64_t bytes = (blocking.scheme == Scheme::lanewise
-                                  ? blocking.columns
-                                  : (blocking.inner + per_word_) * blocking.outer) *
-                             word_bytes;
+  const std::int64_t bytes =
+      (blocking.scheme == Scheme::lanewise ? blocking.columns
+                                           : (blocking.inner + per_word_) * blocking.outer) *
+      word_bytes;
   blank_ = memory_.blank.take(bytes);
   std::memset(blank_, raised_ ? raise : 0, bytes);
 }
@@ -134,7 +149,8 @@ void Factors::copy_packed_b(const std::byte* b, const Tile& tile, std::byte* pan
 
 void Factors::copy_b_along(const std::byte* b, const Tile& tile, std::byte* panels) {
   const std::int64_t stride = product_.columns.b;
-  const auto transpose = device_.map.narrow.transpose(per_word_ == 1 ? product_.b.type : DType::f32);
+  const auto transpose =
+      device_.map.narrow.transpose(per_word_ == 1 ? product_.b.type : DType::f32);
   std::byte* lines = per_word_ > 1 ? memory_.terms.take(tile.panel * words_ * word_bytes) : nullptr;
   if (has_gaps_) std::memset(lines, 0, tile.panel * words_ * word_bytes);
   for (std::int64_t column = 0; column < tile.columns; column += tile.panel) {
@@ -174,7 +190,8 @@ void Factors::copy_b_across(const std::byte* b, const Tile& tile, std::byte* pan
   }
   const std::int64_t width = blocking_.columns + cache_line / term_bytes_;
   std::byte* terms = memory_.terms.take(words_ * word_bytes * width);
-  if (has_gaps_ || tile.columns % tile.panel != 0) std::memset(terms, 0, words_ * word_bytes * width);
+  if (has_gaps_ || tile.columns % tile.panel != 0)
+    std::memset(terms, 0, words_ * word_bytes * width);
   for (const auto& [first, start, length] : memory_.runs) {
     convert_b_({b + first.b * b_size_, pitch, stride, terms + start * width * term_bytes_, width,
                 length, tile.columns, b_zero_point_});
@@ -187,14 +204,16 @@ void Factors::copy_b_across(const std::byte* b, const Tile& tile, std::byte* pan
 }
 
 void Factors::find_excess(Tile& tile) {
-  const auto row = reinterpret_cast<std::uintptr_t>(blank_);
+  std::array<std::uintptr_t, tile_rows> rows{};
+  rows.fill(reinterpret_cast<std::uintptr_t>(blank_));
   Tile blank_tile = tile;
-  blank_tile.rows = &row;
+  blank_tile.rows = rows.data();
   blank_tile.rows_per_segment = false;
   blank_tile.segments = memory_.segments.data();
   blank_tile.segment_count = std::ssize(memory_.segments);
   blank_tile.row_count = 1;
-  blank_tile.out[0] = reinterpret_cast<float*>(memory_.excess.take(blocking_.columns * word_bytes));
+  std::fill_n(blank_tile.out, tile_rows,
+              reinterpret_cast<float*>(memory_.excess.take(blocking_.columns * word_bytes)));
   device_.contraction.panels(blocking_.word)(blank_tile);
   tile.excess = blank_tile.out[0];
 }
@@ -210,8 +229,10 @@ void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
       static_cast<int>(blocking_.scheme == Scheme::lanewise ? blocking_.columns : blocking_.panel);
   tile.b_step = blocking_.scheme == Scheme::dots ? b_size_ : tile.panel * word_bytes;
   if (blocking_.b == Source::in_place) {
+    const bool is_plain = !is_packed && blocking_.scheme == Scheme::panels;
     tile.b = b;
-    tile.panel_step = product_.columns.b * b_size_;
+    tile.panel_step = (is_plain ? tile.panel : product_.columns.b) * b_size_;
+    if (is_plain) tile.b_step = product_.terms[0].b * b_size_;
   } else {
     // One more line keeps the panels' starts out of each other's cache sets.
     tile.panel_step = (words_ + 1) * tile.b_step;
@@ -267,17 +288,51 @@ void Factors::copy_a(const Run& rows, const Run& terms) const {
   }
 }
 
+void Factors::copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_are_rows) const {
+  const Extent& step = (taps_are_rows ? product_.terms : product_.rows)[0];
+  const auto copy = [&](std::int64_t first, std::int64_t end, const Run& patch) {
+    if (first == end) return;
+    const Run part{{.a = pixels.first.a + first * step.a,
+                    .position = pixels.first.position + first * step.position},
+                   pixels.start + first,
+                   end - first};
+    taps_are_rows ? copy_a(patch, part) : copy_a(part, patch);
+  };
+  if (taps.size() == 1) return copy(0, pixels.length, taps[0]);
+  // Pixels whose taps all lie inside take them as one run.
+  std::int64_t first = 0;
+  std::int64_t end = pixels.length;
+  for (const Run* tap : {&taps.front(), &taps.back()}) {
+    clip(product_.bounds, product_.origin + pixels.first.position + tap->first.position,
+         step.position, first, end);
+  }
+  copy(first, end,
+       {taps[0].first, taps[0].start, taps.back().start + taps.back().length - taps[0].start});
+  for (const Run& tap : taps) {
+    copy(0, first, tap);
+    copy(end, pixels.length, tap);
+  }
+}
+
 void Factors::start_strip(std::span<const Run> rows) {
   if (blocking_.a == Source::in_place) return;
   const bool along = blocking_.a == Source::along_terms;
   constexpr int line_words = cache_line / word_bytes;
-  strip_pitch_ = along ? (divide_up(words_, line_words) | 1) * line_words * per_word_ : across_pitch;
+  strip_pitch_ =
+      along ? (divide_up(words_, line_words) | 1) * line_words * per_word_ : across_pitch;
   const std::int64_t lines = along ? rows.back().start + rows.back().length : words_ * per_word_;
   const std::int64_t bytes = lines * strip_pitch_ * term_bytes_;
   strip_ = memory_.a.take(bytes);
   if (has_gaps_ || product_.bounds.guards != 0) std::memset(strip_, raised_ ? raise : 0, bytes);
-  for (const Run& terms : memory_.runs) {
-    for (const Run& run : rows) copy_a(run, terms);
+  const bool rows_are_patches = product_.terms[0].position != 0;
+  std::span<const Run> patches = rows_are_patches ? rows : memory_.runs;
+  while (!patches.empty()) {
+    const std::size_t taps =
+        joined_taps(patches, rows_are_patches ? product_.rows : product_.terms);
+    for (const Run& pixels : rows_are_patches ? memory_.runs : rows) {
+      copy_taps(pixels, patches.first(taps), rows_are_patches);
+    }
+    patches = patches.subspan(taps);
   }
 }
 
@@ -314,7 +369,8 @@ void Factors::start_edge_tile(const Position* positions, Tile& tile) {
       std::uintptr_t address = rows[r] + segment.a;
       if (!bounds.contains(positions[r] + first) || !bounds.contains(positions[r] + last)) {
         address = taps == 1 ? blank
-                            : reinterpret_cast<std::uintptr_t>(join_taps(address, positions[r] + first, i, spare));
+                            : reinterpret_cast<std::uintptr_t>(
+                                  join_taps(address, positions[r] + first, i, spare));
       }
       is_needed |= address != blank;
       table[kept * tile_rows + r] = address - segment.a;
@@ -344,13 +400,12 @@ void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
       start = words;
       pitch = word_bytes;
     }
-    for (int r = 0; r < tile.row_count; ++r) {
-      table[r] = reinterpret_cast<std::uintptr_t>(start + r * pitch);
+    for (int r = 0; r < tile_rows; ++r) {
+      table[r] = reinterpret_cast<std::uintptr_t>(start + std::min(r, tile.row_count - 1) * pitch);
     }
     return;
   }
 
-  // The depthwise kernel computes all rows, so those that a tile lacks repeat its last.
   Position positions[tile_rows];
   bool is_inside = true;
   for (int r = 0; r < tile_rows; ++r) {

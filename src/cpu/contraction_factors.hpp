@@ -65,6 +65,7 @@ class Factors {
   void copy_b_across(const std::byte* b, const Tile& tile, std::byte* panels);
   void find_excess(Tile& tile);
   void copy_a(const Run& rows, const Run& terms) const;
+  void copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_are_rows) const;
   /// A segment that is partly outside a, as a copy at `spare`, which moves on.
   const std::byte* join_taps(std::uintptr_t address, Position position, std::size_t segment,
                              std::byte*& spare) const;
@@ -89,9 +90,9 @@ class Factors {
   const std::int32_t b_zero_point_;
   Position last_term_ = 0;
 
-  std::int64_t words_ = 0;  // Of the chunk.
-  bool has_gaps_ = false;   // Not all of their terms exist.
-  std::byte* strip_ = nullptr;  // For a in place, it has the copies at its edges.
+  std::int64_t words_ = 0;        // Of the chunk.
+  bool has_gaps_ = false;         // Not all of their terms exist.
+  std::byte* strip_ = nullptr;    // For a in place, it has the copies at its edges.
   std::int64_t strip_pitch_ = 0;  // In terms.
   std::byte* blank_ = nullptr;    // What a reads as outside its tensor.
 };

@@ -73,24 +73,25 @@ TREADLE_MATH Floats multiply_add(Floats a, Floats b, Floats sum) {
 }
 
 template <bool Integer, int Rows, int Vectors>
-TREADLE_MATH void finish(const Tile& tile, std::int64_t column, int rows,
-                         Floats (&sums)[Rows][Vectors]) {
+TREADLE_MATH void finish(const Tile& tile, std::int64_t column, Floats (&sums)[Rows][Vectors]) {
   const auto each = [&](const auto& change) TREADLE_LAMBDA {
-    unrolled<Rows>([&](int r) TREADLE_LAMBDA {
-      if (r >= rows) return;
-      unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-        sums[r][v] = change(Real(sums[r][v]), r, column + v * lanes).v;
-      });
+    unrolled<Rows * Vectors>([&](int i) TREADLE_LAMBDA {
+      Floats& sum = sums[i / Vectors][i % Vectors];
+      sum = change(Real(sum), i / Vectors, column + i % Vectors * lanes).v;
     });
   };
+  const std::int64_t left = tile.columns - column;
+  const bool is_cut = Vectors == 1 && tile.ends_early && left < lanes;
+  const auto read = [&](const float* from)
+                        TREADLE_LAMBDA { return is_cut ? load(from, left) : Real::load(from); };
   if (Integer && tile.excess != nullptr) {
     each([&](Real x, int, std::int64_t at) TREADLE_LAMBDA {
       return from_bits(hn::Sub(bits_of(x), bits_of(Real::load(tile.excess + at))));
     });
   }
-  if (const float* partial = tile.partial) {
+  if (tile.partial[0] != nullptr) {
     each([&](Real x, int r, std::int64_t at) TREADLE_LAMBDA {
-      const Real y = Real::load(partial + r * tile.partial_pitch + at);
+      const Real y = Real::load(tile.partial[r] + at);
       return Integer ? from_bits(hn::Add(bits_of(x), bits_of(y))) : x + y;
     });
   }
@@ -99,15 +100,15 @@ TREADLE_MATH void finish(const Tile& tile, std::int64_t column, int rows,
              TREADLE_LAMBDA { return Real(hn::ConvertTo(FloatTag(), bits_of(x))); });
   }
   if (const float* bias = tile.bias) {
-    each([&](Real x, int, std::int64_t at) TREADLE_LAMBDA { return x + Real::load(bias + at); });
+    each([&](Real x, int, std::int64_t at) TREADLE_LAMBDA { return x + read(bias + at); });
   }
   if (tile.addend[0] != nullptr) {
     each([&](Real x, int r, std::int64_t at)
-             TREADLE_LAMBDA { return x + Real::load(tile.addend[r] + at); });
+             TREADLE_LAMBDA { return x + read(tile.addend[r] + at); });
   }
   if (tile.relu) each([&](Real x, int, std::int64_t) TREADLE_LAMBDA { return at_least(x, 0.0F); });
   each([&](Real x, int r, std::int64_t at) TREADLE_LAMBDA {
-    x.store(tile.out[r] + at);
+    is_cut ? hn::StoreN(x.v, FloatTag(), tile.out[r] + at, left) : x.store(tile.out[r] + at);
     return x;
   });
 }
@@ -155,18 +156,19 @@ HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::
       });
     }
   }
-  finish<W == Word::s16_pair || W == Word::byte_quad>(tile, column, Rows, sums);
+  finish<W == Word::s16_pair || W == Word::byte_quad>(tile, column, sums);
 }
 
 template <Word W, bool Vnni = false>
 void multiply_panels(const Tile& tile) {
-  with_count<tile_rows>(tile.row_count, [&](auto rows) TREADLE_LAMBDA {
+  with_count<tile_rows / 2>((tile.row_count + 1) / 2, [&](auto pairs) TREADLE_LAMBDA {
     const std::byte* panel = tile.b;
     for (std::int64_t column = 0; column < tile.columns;
          column += tile.panel, panel += tile.panel_step) {
       const std::int64_t width = std::min<std::int64_t>(tile.panel, tile.columns - column);
       with_count<most_vectors>((width + lanes - 1) / lanes, [&](auto vectors) TREADLE_LAMBDA {
-        multiply_panel<W, Vnni, decltype(rows)::value, decltype(vectors)::value>(tile, panel, column);
+        multiply_panel<W, Vnni, 2 * decltype(pairs)::value, decltype(vectors)::value>(tile, panel,
+                                                                                      column);
       });
     }
   });
@@ -185,7 +187,8 @@ TREADLE_MATH void multiply_lanes(const Tile& tile, std::int64_t column) {
     const std::int64_t last = tile.segment_count - 1;
     const std::uintptr_t* rows = tile.rows + (tile.rows_per_segment ? last * tile_rows : 0);
     unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
-      prefetch(at_address<T>(rows[r] + tile.segments[last].a) + column + tile.a_ahead, Vectors * lanes);
+      prefetch(at_address<T>(rows[r] + tile.segments[last].a) + column + tile.a_ahead,
+               Vectors * lanes);
     });
   }
   const std::uintptr_t* table = tile.rows;
@@ -203,13 +206,14 @@ TREADLE_MATH void multiply_lanes(const Tile& tile, std::int64_t column) {
       });
     });
   }
-  finish<false>(tile, column, tile.row_count, sums);
+  finish<false>(tile, column, sums);
 }
 
 template <class T>
 void multiply_lanewise(const Tile& tile) {
   std::int64_t column = 0;
-  for (; column + 2 * lanes <= tile.columns; column += 2 * lanes) multiply_lanes<T, 2>(tile, column);
+  for (; column + 2 * lanes <= tile.columns; column += 2 * lanes)
+    multiply_lanes<T, 2>(tile, column);
   for (; column < tile.columns; column += lanes) multiply_lanes<T, 1>(tile, column);
 }
 
@@ -233,9 +237,11 @@ HWY_NOINLINE void multiply_dot_block(const Tile& tile, int row, std::int64_t col
       });
       unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
         const T* from = reinterpret_cast<const T*>(columns[c] + segment->b) + k;
-        __builtin_prefetch(reinterpret_cast<const char*>(from) + dot_columns * tile.panel_step, 0, 2);
+        __builtin_prefetch(reinterpret_cast<const char*>(from) + dot_columns * tile.panel_step, 0,
+                           2);
         const Real b = read(from);
-        unrolled<Rows>([&](int r) TREADLE_LAMBDA { sums[r][c] = hn::MulAdd(a[r].v, b.v, sums[r][c]); });
+        unrolled<Rows>([&](int r)
+                           TREADLE_LAMBDA { sums[r][c] = hn::MulAdd(a[r].v, b.v, sums[r][c]); });
       });
     };
     const std::int64_t whole = segment->words / lanes * lanes;
@@ -250,7 +256,7 @@ HWY_NOINLINE void multiply_dot_block(const Tile& tile, int row, std::int64_t col
     const int r = row + i / dot_columns;
     const std::int64_t at = column + i % dot_columns;
     const float sum = hn::ReduceSum(FloatTag(), sums[i / dot_columns][i % dot_columns]);
-    tile.out[r][at] = tile.partial != nullptr ? sum + tile.partial[r * tile.partial_pitch + at] : sum;
+    tile.out[r][at] = tile.partial[0] != nullptr ? sum + tile.partial[r][at] : sum;
   });
 }
 
@@ -280,8 +286,11 @@ void convert_lines(const Copy& copy) {
   };
   if constexpr (step > 1) {
     if (stride == 1 && count >= step) {
+      // Short lines are asked for ahead too, since the next calls often go on along them.
+      const int lead = (lines == 1 ? prefetch_distance : 4 * cache_line) / sizeof(T);
       return each_line([&](const T* from, Term* to) TREADLE_LAMBDA {
         const auto convert = [&](std::int64_t i) TREADLE_LAMBDA {
+          prefetch(from + i + lead, 1);
           if constexpr (std::is_same_v<Term, float>) {
             load(from + i).store(to + i);
           } else if constexpr (std::is_same_v<T, Term>) {
@@ -308,7 +317,8 @@ void convert_lines(const Copy& copy) {
     } else {
       HWY_UNROLL(4)
       for (std::int64_t i = 0; i < count; ++i) {
-        const auto value = static_cast<Term>(from[i * stride]);  // NOLINT(bugprone-signed-char-misuse)
+        const auto value =
+            static_cast<Term>(from[i * stride]);  // NOLINT(bugprone-signed-char-misuse)
         to[i] = std::is_same_v<Term, float> ? value : static_cast<Term>(value - zero);
       }
     }
@@ -321,9 +331,10 @@ void interleave_lines(const std::byte* terms, std::int64_t pitch, std::byte* out
   constexpr int per_word = word_bytes / sizeof(Term);
   const hn::CappedTag<std::uint32_t, interleave_count> tag;
   const hn::Rebind<Term, decltype(tag)> narrow;
-  for (std::int64_t line = 0; line < lines; ++line) {
-    const Term* from = reinterpret_cast<const Term*>(terms) + line * per_word * pitch;
-    for (std::int64_t i = 0; i < count; i += hn::Lanes(tag)) {
+  for (std::int64_t i = 0; i < count; i += hn::Lanes(tag)) {
+    HWY_UNROLL(4)
+    for (std::int64_t line = 0; line < lines; ++line) {
+      const Term* from = reinterpret_cast<const Term*>(terms) + line * per_word * pitch;
       auto word = hn::Zero(tag);
       if constexpr (per_word == 1) {
         word = hn::LoadU(tag, from + i);
@@ -380,7 +391,8 @@ ContractionKernels make_contraction_kernels() {
           .panels = &panel_kernel<>,
           .lanewise =
               [](DType type) {
-                return with_common_type(type, []<class T>(Type<T>) { return &multiply_lanewise<T>; });
+                return with_common_type(type,
+                                        []<class T>(Type<T>) { return &multiply_lanewise<T>; });
               },
           .dots =
               [](DType type) {

@@ -19,7 +19,9 @@ enum class Word : std::uint8_t {
 };
 
 inline constexpr int word_bytes = 4;
-constexpr int terms_in(Word word) { return word == Word::f32 ? 1 : word == Word::byte_quad ? 4 : 2; }
+constexpr int terms_in(Word word) {
+  return word == Word::f32 ? 1 : word == Word::byte_quad ? 4 : 2;
+}
 
 /// With two vectors of AVX2 or four of AVX-512, so many rows fill the registers.
 inline constexpr int tile_rows = 6;
@@ -31,7 +33,8 @@ struct Segment {
   std::int64_t words;
 };
 
-/// The sums of a few rows. Steps are in bytes. Every array of columns has whole vectors.
+/// The sums of a few rows. Kernels may compute more than `row_count`, so in each array the rows
+/// that a tile lacks repeat its last. Steps are in bytes.
 struct Tile {
   /// `tile_rows` addresses, to which a segment's offset is added. If `rows_per_segment`, each
   /// segment has its own.
@@ -40,7 +43,7 @@ struct Tile {
   int row_count;
   const Segment* segments;
   std::int64_t segment_count;
-  std::int64_t a_step;  ///< From a word to the next.
+  std::int64_t a_step;   ///< From a word to the next.
   std::int64_t a_ahead;  ///< Elements from a's rows to those of the next tile.
   const std::byte* b;
   std::int64_t b_step;
@@ -49,14 +52,16 @@ struct Tile {
   std::int64_t columns;
 
   // What becomes of a sum, in this order. Any pointer but `out` may be null.
-  const float* excess;   ///< Is subtracted from every row. Like `partial`, s32 if the sums are.
-  const float* partial;  ///< Is added.
-  std::int64_t partial_pitch;
+  const float* excess;  ///< Is subtracted from every row. Like `partial`, s32 if the sums are.
+  const float* partial[tile_rows];  ///< Is added.
   bool to_float;
   const float* bias;
   const float* addend[tile_rows];
   bool relu;
   float* out[tile_rows];
+  /// `bias`, `addend` and `out` end with the columns, and not with a whole vector. The columns of
+  /// the last panel must then be whole vectors, or less than one.
+  bool ends_early;
   std::int64_t ahead;  ///< Elements from `out` and `addend` to those of the next tile.
 };
 
@@ -87,7 +92,8 @@ struct ContractionKernels {
 
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
-  /// Depthwise: a segment is one term, and a has `type` and a value for each column. b is one panel.
+  /// Depthwise: a segment is one term, and a has `type` and a value for each column. b is one
+  /// panel.
   Multiply (*lanewise)(DType type);
   /// b has `type`, and each of its columns is a panel. Nothing is done to the sums but `partial`.
   Multiply (*dots)(DType type);

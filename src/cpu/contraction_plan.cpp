@@ -38,22 +38,33 @@ Source source_of_a(const Product& product, const Blocking& blocking, bool has_ze
                                                : blocking.word != Word::s16_pair && !is_signed_byte;
   // Few channels make a long run together with the taps beside them.
   const bool joins = product.terms[1].a == inner.size || product.terms[1].size == 1;
-  const bool is_long = inner.size >= short_run * per_word;
   if (fits && !has_zero_point && inner.a == 1 && inner.position == 0 &&
-      inner.size % per_word == 0 && (is_long || joins)) {
+      inner.size % per_word == 0 && (inner.size > per_word || joins)) {
     return Source::in_place;
   }
   const Extent& row = product.rows[0];
-  const bool along = inner.a == 1 ? inner.size >= std::min(row.size, short_run)
+  const bool along = inner.a == 1 ? inner.size * (joins ? product.terms[1].size : 1) >=
+                                        std::min(row.size, short_run)
                                   : row.a != 1 && inner.size >= row.size;
   return along || is_signed_byte ? Source::along_terms : Source::across_terms;
 }
 
+/// With so few rows, reading b is all the work, and a plain b is best read a few whole lines at a
+/// time.
+bool streams_b(const Product& product, const Blocking& blocking) {
+  return blocking.scheme == Scheme::panels && count(product.rows) <= 2 * tile_rows &&
+         product.packing.columns == 0 && product.columns.b == 1 && product.columns.size >= 256;
+}
+
 Source source_of_b(const Product& product, const Blocking& blocking) {
+  if (streams_b(product, blocking) && product.b.type == DType::f32 &&
+      product.columns.size % blocking.panel == 0) {
+    return Source::in_place;
+  }
   if (blocking.scheme == Scheme::dots) return Source::in_place;
   if (product.packing.columns > 0) {
-    const bool fits = blocking.word == Word::f32 ? product.b.type == DType::f32
-                                                 : blocking.word != Word::s16_pair;
+    const bool fits =
+        blocking.word == Word::f32 ? product.b.type == DType::f32 : blocking.word != Word::s16_pair;
     return fits ? Source::in_place : Source::across_terms;
   }
   return product.terms[0].b == 1 && product.columns.b != 1 && blocking.scheme == Scheme::panels
@@ -65,10 +76,12 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   const std::int64_t terms = count(product.terms);
   if (terms == 0) return;
   const std::int64_t width = round_up(product.columns.size, blocking.panel);
-  std::int64_t most = terms_in(blocking.word) * std::clamp(machine.cache_bytes / 2 / word_bytes / width,
-                                                           least_chunk_words, most_chunk_words);
+  std::int64_t most =
+      terms_in(blocking.word) *
+      std::clamp(machine.cache_bytes / 2 / word_bytes / width, least_chunk_words, most_chunk_words);
   if (blocking.scheme == Scheme::dots) most = 4096;
   if (blocking.scheme == Scheme::lanewise) most = 64;
+  if (streams_b(product, blocking)) most = 16;
   const std::int64_t inner = product.terms[0].size;
   const std::int64_t outer = terms / inner;
   constexpr std::int64_t unit = 16;
@@ -95,7 +108,8 @@ void choose_splits(const Product& product, Blocking& blocking) {
   const std::int64_t blocks =
       count(product.batch) * divide_up(rows, 2 * strip_rows) * divide_up(product.columns.size, 128);
   // The partial sums are to be a small part of what the factors hold.
-  const std::int64_t affordable = count(product.terms) / 8 / std::min(rows, round_up(product.columns.size, 16));
+  const std::int64_t affordable =
+      count(product.terms) / 8 / std::min(rows, round_up(product.columns.size, 16));
   const std::int64_t splits =
       std::min({enough_tasks / blocks, blocking.chunks / least_chunks, affordable});
   blocking.splits = std::max<std::int64_t>(splits, 1);
@@ -110,6 +124,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   // b's block stays in the second-level cache while the rows pass.
   std::int64_t widest = std::min(machine.cache_bytes * 5 / 8 / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
+  if (streams_b(product, blocking)) widest = 4 * most_columns;
   const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
   const std::int64_t panels = divide_up(columns, blocking.panel);
   const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
@@ -119,13 +134,15 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   const double column_cost = blocking.b == Source::in_place ? 4 : 12;
   const double start_cost = 4e4 * blocking.splits / (1.0 + count(product.terms));
   double best = std::numeric_limits<double>::infinity();
-  for (std::int64_t across = fewest; across <= std::min(panels, fewest + 2 * machine.threads); ++across) {
+  for (std::int64_t across = fewest; across <= std::min(panels, fewest + 2 * machine.threads);
+       ++across) {
     const std::int64_t width = divide_up(panels, across) * blocking.panel;
     for (const int rounds : {0, 1, 2, 4, 8}) {
       const std::int64_t down = std::max(divide_up(rows, most_rows),
                                          divide_up(rounds * machine.threads, others * across));
       const std::int64_t height = divide_up(tiles, down) * tile_rows;
-      const std::int64_t tasks = others * divide_up(tiles * tile_rows, height) * divide_up(columns, width);
+      const std::int64_t tasks =
+          others * divide_up(tiles * tile_rows, height) * divide_up(columns, width);
       const double task = (std::min(height, rows) + column_cost) * (width + row_cost) + start_cost;
       // Threads never run alike, so the last of them ends a part of a task late.
       const double late = tasks > 1 && machine.threads > 1 ? 0.2 * task + 2 * start_cost : 0;
@@ -137,7 +154,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
     }
   }
   // The last block takes a rest of less than a tile, so that the tiles don't depend on the blocks.
-  blocking.row_blocks = divide_up(std::max<std::int64_t>(rows / tile_rows, 1), blocking.rows / tile_rows);
+  blocking.row_blocks =
+      divide_up(std::max<std::int64_t>(rows / tile_rows, 1), blocking.rows / tile_rows);
   blocking.column_blocks = divide_up(columns, blocking.columns);
 }
 
@@ -151,14 +169,18 @@ Word choose_word(const ContractionKernels& kernels, const ContractionProblem& pr
         a != DType::s32 && b == DType::s8 && problem.a.zero_point < 0 && problem.b.zero_point < 0;
     return are_bytes && kernels.has_byte_quad ? Word::byte_quad : Word::s16_pair;
   }
-  return a == DType::bf16 && b == DType::bf16 && kernels.has_bf16_pair ? Word::bf16_pair : Word::f32;
+  return a == DType::bf16 && b == DType::bf16 && kernels.has_bf16_pair ? Word::bf16_pair
+                                                                       : Word::f32;
 }
 
 Packing choose_packing(const ContractionKernels& kernels, const ContractionProblem& problem) {
-  if (problem.is_depthwise()) return {};
-  const std::int64_t columns = std::clamp<std::int64_t>(problem.other_channels(), 1, kernels.widest_panel);
-  return {static_cast<int>(round_up(columns, std::max(kernels.lanes, interleave_count))),
-          terms_in(choose_word(kernels, problem))};
+  const int terms = terms_in(choose_word(kernels, problem));
+  // Padding a few channels to whole words would keep their taps apart.
+  const bool pads_few = problem.a_channels() < short_run && problem.a_channels() % terms != 0;
+  if (problem.is_depthwise() || pads_few) return {};
+  const std::int64_t columns =
+      std::clamp<std::int64_t>(problem.other_channels(), 1, kernels.widest_panel);
+  return {static_cast<int>(round_up(columns, std::max(kernels.lanes, interleave_count))), terms};
 }
 
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
@@ -167,7 +189,8 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
   if (scheme == Scheme::panels && !product.is_bias_gradient()) {
     blocking.word = choose_word(machine.kernels, problem);
   }
-  const std::int64_t vectors = round_up(product.columns.size, std::max(machine.kernels.lanes, interleave_count));
+  const std::int64_t vectors =
+      round_up(product.columns.size, std::max(machine.kernels.lanes, interleave_count));
   blocking.panel = product.packing.columns > 0
                        ? product.packing.columns
                        : static_cast<int>(std::min<std::int64_t>(

@@ -70,8 +70,11 @@ class CpuQueue final : public Queue {
 }  // namespace
 
 CpuDevice::CpuDevice(const CpuOptions& options)
-    : target(choose_isa(options.isa).target), map(map_kernels(target)), contraction(gemm::contraction_kernels(target)), threads(options),
-core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)) {
+    : target(choose_isa(options.isa).target),
+      map(map_kernels(target)),
+      contraction(gemm::contraction_kernels(target)),
+      threads(options),
+      core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)) {
   // A virtual machine reports the whole chip's cache, of which it gets a part.
   constexpr long most_cache = 32L << 20;
   const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);

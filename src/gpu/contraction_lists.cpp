@@ -44,7 +44,8 @@ Answer by_depthwise(const DeviceFacts& facts, const ContractionProblem& problem,
   if (!problem.is_depthwise()) return "it is not depthwise";
   const auto strips = choose_strips(facts, product);
   if (!strips || problem.form == ContractionProblem::Form::weights) {
-    return "it needs floats, channels last in fours, lines of 3, 5 or 7 taps and a stride of 1 or 2";
+    return "it needs floats, channels last in fours, lines of 3, 5 or 7 taps and a stride of 1 or "
+           "2";
   }
   const auto chain = find_bias_and_clamp(problem);
   if (!chain) return "its chain is more than a bias and a clamp";
@@ -53,7 +54,8 @@ Answer by_depthwise(const DeviceFacts& facts, const ContractionProblem& problem,
   return depthwise_routine(product, *strips, *chain, std::move(unaligned));
 }
 
-Answer by_tiles(const DeviceFacts& facts, const ContractionProblem& problem, const Product& product) {
+Answer by_tiles(const DeviceFacts& facts, const ContractionProblem& problem,
+                const Product& product) {
   const Tiling tiling = choose_tiling(facts, product, problem.is_integer());
   // The direct kernel takes about so many instructions for each multiplication. A product of one
   // tile is over too soon to matter.
@@ -77,7 +79,8 @@ Answer plan_by(const Planner& planner, const ContractionProblem& problem) {
   if (!problem.desc(problem.b.slot).blocks().empty()) return "the weights are blocked";
   std::vector<std::unique_ptr<const Routine>> routines;
   for (const Product& product : lower(problem)) {
-    Answer answer = (product.is_bias_gradient() ? by_elements : PlanProduct)(facts_of(planner), problem, product);
+    Answer answer = (product.is_bias_gradient() ? by_elements : PlanProduct)(facts_of(planner),
+                                                                             problem, product);
     if (!answer.routine) return answer;
     routines.push_back(std::move(answer.routine));
   }

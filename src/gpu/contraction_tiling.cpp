@@ -24,9 +24,11 @@ std::int64_t affordable_parts(const Product& product) {
   // A window reads each element of a for many taps.
   const double taps = count(std::span(product.terms).subspan(1));
   const bool is_patch = product.bounds.guards != 0 && product.terms[0].position == 0;
-  const double a_rows = product.bounds.guards == 0 ? rows : is_patch ? rows / taps : product.rows[0].size;
-  const double bytes = (a_rows * size_of(product.a.type) + columns * size_of(product.b.type)) *
-                       count(product.terms);
+  const double a_rows = product.bounds.guards == 0 ? rows
+                        : is_patch                 ? rows / taps
+                                                   : product.rows[0].size;
+  const double bytes =
+      (a_rows * size_of(product.a.type) + columns * size_of(product.b.type)) * count(product.terms);
   return static_cast<std::int64_t>(std::min(bytes / (rows * columns * sizeof(float)), 256.0));
 }
 
@@ -46,16 +48,19 @@ Tiling choose_tiling(const DeviceFacts& facts, const Product& product, bool inte
     const double area = shape.rows * shape.columns;
     for (std::int64_t parts = 1; parts == 1 || parts <= most_parts; parts += 1 + parts / 8) {
       const Split split = split_into(terms, parts, tile_depth);
-      // Times are in those of one multiplication on a multiprocessor. It needs two work-groups to
-      // hide their waits, and a tile's start and end cost as much as some dozens of terms.
-      const std::int64_t each = parts_of(tiles * split.parts, facts.multiprocessors);
-      const double busy = each == 1 ? 1.3 : each;
+      // Times are in those of one multiplication on a multiprocessor. Work-groups run in whole
+      // waves, one alone can't hide its waits, and a tile's start and end cost dozens of terms.
+      const std::int64_t groups = tiles * split.parts;
+      const std::int64_t waves = parts_of(groups, facts.multiprocessors * shape.resident);
+      const double busy = waves > 1
+                              ? waves * shape.resident
+                              : std::max<double>(parts_of(groups, facts.multiprocessors), 1.3);
       const double joining =
           parts == 1 ? 0 : 6e5 + 40.0 * parts * outputs_of(product) / facts.multiprocessors;
       const double time = busy * area * (split.terms + 48) / shape.efficiency + joining;
       if (time < least) best = {number, split, outputs_of(product) / (tiles * area)};
       least = std::min(least, time);
-      if (each > 8) break;
+      if (waves > 4) break;
     }
   }
   return best;
@@ -65,14 +70,15 @@ Spreading choose_spreading(const DeviceFacts& facts, const Product& product, boo
   const std::int64_t terms = count(product.terms);
   const std::int64_t outputs = outputs_of(product);
   Spreading spreading;
-  const bool groups_inner = product.batch.size() == 1 && product.batch[0].size > 1 &&
-                            product.batch[0].a == count(std::span(product.terms).first(1)) *
-                                                      product.terms[0].a;
+  const bool groups_inner =
+      product.batch.size() == 1 && product.batch[0].size > 1 &&
+      product.batch[0].a == count(std::span(product.terms).first(1)) * product.terms[0].a;
   spreading.order = groups_inner || (product.batch.size() == 1 && product.batch[0].a == 1)
                         ? Along::batch
                         : product.along();
   spreading.terms_inner = product.terms[0].a == 1 && product.terms[0].size > 4 && terms >= 128;
-  const auto fitting = std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(outputs, quad, usual_threads));
+  const auto fitting =
+      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(outputs, quad, usual_threads));
   spreading.spread = spreading.terms_inner ? 32
                      : terms >= 1024       ? std::max(usual_threads / static_cast<int>(fitting), 8)
                                            : 1;
@@ -84,10 +90,10 @@ Spreading choose_spreading(const DeviceFacts& facts, const Product& product, boo
 }
 
 std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& product) {
-  constexpr int most_taps = 96;  // Their weights for 16 quads fit every device's local memory.
-  constexpr int most_quads = 16;
+  constexpr int most_taps = 96;  // Their weights fit every device's local memory.
   Strips strips;
-  std::ranges::copy_if(product.terms, strips.taps.begin(), [](const Extent& axis) { return axis.size != 1; });
+  std::ranges::copy_if(product.terms, strips.taps.begin(),
+                       [](const Extent& axis) { return axis.size != 1; });
   const Extent& group = product.batch[0];
   const Extent& tap = strips.taps[0];
   const Extent& pixel = product.rows[0];
@@ -96,17 +102,19 @@ std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& pro
   const bool fits =
       product.a.type <= DType::f16 && product.b.type <= DType::f16 &&
       (product.dst.type == product.a.type || product.dst.type == DType::f32) && group.a == 1 &&
-      group.dst == 1 && group.size % quad == 0 && (tap.size == 3 || tap.size == 5 || tap.size == 7) &&
-      count(strips.taps) <= most_taps && pixel.a == strips.stride * tap.a &&
-      pixel.position == strips.stride * tap.position && std::ranges::all_of(product.rows, is_aligned) &&
-      std::ranges::all_of(strips.taps, is_aligned);
+      group.dst == 1 && group.size % quad == 0 &&
+      (tap.size == 3 || tap.size == 5 || tap.size == 7) && count(strips.taps) <= most_taps &&
+      pixel.a == strips.stride * tap.a && pixel.position == strips.stride * tap.position &&
+      std::ranges::all_of(product.rows, is_aligned) && std::ranges::all_of(strips.taps, is_aligned);
   if (!fits) return std::nullopt;
   const std::int64_t quads = group.size / quad;
+  // Each work-group copies its channels' weights, so with many taps it takes fewer channels.
+  const int most_quads = count(strips.taps) > 16 ? 8 : 16;
   strips.quads = static_cast<int>(parts_of(quads, parts_of(quads, most_quads)));
-  // Several rounds share one copy of the weights, if that leaves enough work-groups.
+  // Two rounds share one copy of the weights, if that leaves enough work-groups.
   const std::int64_t threads = count(product.rows) / strip_width(strips.stride) * quads;
   strips.rounds = static_cast<int>(
-      std::clamp<std::int64_t>(threads / usual_threads / (8 * facts.multiprocessors), 1, 4));
+      std::clamp<std::int64_t>(threads / usual_threads / (8 * facts.multiprocessors), 1, 2));
   return strips;
 }
 

@@ -27,6 +27,7 @@ struct TileShape {
   int columns;
   int row_quads;
   int column_quads;
+  int resident;  ///< Work-groups that a multiprocessor's registers hold.
   /// Of the multipliers' peak, as measured on an H100.
   float efficiency;
 
@@ -38,8 +39,10 @@ struct TileShape {
 };
 
 /// The first fits every device, and is the only one for integers.
-inline constexpr TileShape tile_shapes[] = {
-    {64, 64, 1, 1, 0.40F}, {128, 64, 2, 1, 0.52F}, {128, 128, 2, 2, 0.62F}, {16, 256, 1, 1, 0.33F}};
+inline constexpr TileShape tile_shapes[] = {{64, 64, 1, 1, 3, 0.40F},
+                                            {128, 64, 2, 1, 2, 0.50F},
+                                            {128, 128, 2, 2, 2, 0.58F},
+                                            {16, 256, 1, 1, 2, 0.25F}};
 
 /// Work-groups that share one tile's terms, and meet in scratch.
 struct Split {

@@ -11,12 +11,14 @@ struct Traits<Convolution> : LayerTraits<Convolution, LayerKind::convolution, La
 };
 
 template <>
-struct Traits<ConvolutionBackwardData> : LayerTraits<ConvolutionBackwardData, LayerKind::convolution, LayerPass::data> {
+struct Traits<ConvolutionBackwardData>
+    : LayerTraits<ConvolutionBackwardData, LayerKind::convolution, LayerPass::data> {
   static constexpr std::string_view name = "convolution_backward_data";
 };
 
 template <>
-struct Traits<ConvolutionBackwardWeights> : LayerTraits<ConvolutionBackwardWeights, LayerKind::convolution, LayerPass::weights> {
+struct Traits<ConvolutionBackwardWeights>
+    : LayerTraits<ConvolutionBackwardWeights, LayerKind::convolution, LayerPass::weights> {
   static constexpr std::string_view name = "convolution_backward_weights";
 };
 

@@ -29,7 +29,8 @@ void check_type(const Layer& layer, Slot::Slot slot, const TensorDesc& desc) {
 void check_rank(const Layer& layer, Slot::Slot slot, const TensorDesc& desc, int least, int most) {
   if (desc.rank() >= least && desc.rank() <= most) return;
   invalid("{}: {} has the shape {}; it must have {} axes", layer.name, layer.label(slot),
-          shape_text(desc.dims()), least == most ? text("{}", least) : text("{} to {}", least, most));
+          shape_text(desc.dims()),
+          least == most ? text("{}", least) : text("{} to {}", least, most));
 }
 
 void complete_steps(const Layer& layer, const char* name, Dims& values, int spaces,
@@ -107,13 +108,16 @@ Dims opposite_shape(const Layer& layer, Slot::Slot known, const Dims& dims, cons
     const auto narrow = [&](std::int64_t wide) {
       return wide + padding < span ? 0 : (wide + padding - span) / stride + 1;
     };
-    std::int64_t other = from_wide ? narrow(size) : size > 0 ? (size - 1) * stride + span - padding : 0;
+    std::int64_t other = from_wide  ? narrow(size)
+                         : size > 0 ? (size - 1) * stride + span - padding
+                                    : 0;
     if (!from_wide && given.size() == dims.size() && narrow(given[2 + i]) == size) {
       other = given[2 + i];
     } else if (other < 1 && size > 0) {
-      invalid("{}: axis {} of {} has the size {}; with a window of {} and {} of padding in all, it "
-              "must leave a result",
-              layer.name, 2 + i, layer.label(known), size, span, padding);
+      invalid(
+          "{}: axis {} of {} has the size {}; with a window of {} and {} of padding in all, it "
+          "must leave a result",
+          layer.name, 2 + i, layer.label(known), size, span, padding);
     }
     result.push_back(other);
   }
@@ -198,7 +202,8 @@ void flatten(ContractionProblem& problem) {
     return TensorDesc::strided(dims, DType::u8, desc.strides(), desc.blocks());
   };
   const TensorDesc sample = first_of(src);
-  if (!sample.blocks().empty() || sample != first_of(weights) || sample != sample.dense(DType::u8)) {
+  if (!sample.blocks().empty() || sample != first_of(weights) ||
+      sample != sample.dense(DType::u8)) {
     return;
   }
   for (TensorDesc* desc : {&src, &weights}) {
@@ -240,7 +245,8 @@ void Layer::complete() {
 
 Arguments Layer::arguments() const {
   if (pass == LayerPass::forward) return forward_arguments(*this);
-  Arguments list{separate_input(label(Slot::src), src), separate_input(label(Slot::weights), weights),
+  Arguments list{separate_input(label(Slot::src), src),
+                 separate_input(label(Slot::weights), weights),
                  separate_input(label(Slot::dst), dst)};
   list[pass == LayerPass::data ? Slot::src : Slot::weights].use = Use::output;
   if (pass == LayerPass::weights) {
@@ -295,8 +301,8 @@ std::string Layer::line() const {
     const char axis = "dhw"[5 - src.rank() + i];
     keys += text("_i{}{}", axis, src.dims()[2 + i]);
     if (kind == LayerKind::inner_product) continue;
-    keys += text("o{0}{1}k{0}{2}s{0}{3}p{0}{4}d{0}{5}", axis, dst.dims()[2 + i], taps(i), strides[i],
-                 padding_begin[i], dilations[i] - 1);
+    keys += text("o{0}{1}k{0}{2}s{0}{3}p{0}{4}d{0}{5}", axis, dst.dims()[2 + i], taps(i),
+                 strides[i], padding_begin[i], dilations[i] - 1);
   }
   return text("--{} --dir={}{} {}", drivers[static_cast<int>(kind)],
               directions[static_cast<int>(pass)], options_text(*this), keys);

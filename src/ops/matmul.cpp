@@ -107,10 +107,11 @@ std::string Traits<Matmul>::line(const Matmul& op, Slots) {
   for (int axis = 0; axis < op.bias.rank(); ++axis) {
     if (op.bias.dims()[axis] != 1) bias_mask |= per_axis(axis);
   }
-  return text("--matmul{}{}{} {}:{}", options_text(op),
-              op.bias.given() ? text(" --bia_mask={}", bias_mask) : "",
-              op.runtime_rows ? text(" --runtime_dims_masks={}:0", per_axis(op.src.rank() - 2)) : "",
-              to_string(op.src.dims()), to_string(op.weights.dims()));
+  return text(
+      "--matmul{}{}{} {}:{}", options_text(op),
+      op.bias.given() ? text(" --bia_mask={}", bias_mask) : "",
+      op.runtime_rows ? text(" --runtime_dims_masks={}:0", per_axis(op.src.rank() - 2)) : "",
+      to_string(op.src.dims()), to_string(op.weights.dims()));
 }
 
 std::int64_t Traits<Matmul>::rows_of(const Matmul& op, const Matmul::Args& args) {

@@ -184,7 +184,8 @@ void compute_activations(const Layer& layer, const Job& job) {
   job.fill(forward ? Slot::dst : Slot::src, [&](const Dims& position) {
     const std::int64_t group = position[1] / written_channels;
     const std::int64_t channel = position[1] % written_channels;
-    Dims tap = forward ? meeting.weights_at(group, channel, 0) : meeting.weights_at(group, 0, channel);
+    Dims tap =
+        forward ? meeting.weights_at(group, channel, 0) : meeting.weights_at(group, 0, channel);
     Dims there = job.desc(read).dims();
     there[0] = position[0];
     there[1] = group * summed_channels;

@@ -16,12 +16,13 @@ struct TREADLE_API Deconvolution {
   TensorDesc src{};
   TensorDesc weights{};  ///< With `TensorDesc::any`, the plan chooses a packed layout.
   TensorDesc bias{};     ///< Optional.
-  TensorDesc dst{};  ///< Default: dense, with the source's order of axes and its type or, from 8 bits, f32.
+  TensorDesc dst{};  ///< Default: dense, with the source's order of axes and its type or, from 8
+                     ///< bits, f32.
   // One value for each spatial axis, or none for the default.
-  Dims strides{};        ///< Default: 1.
-  Dims dilations{};      ///< Default: 1, which is dense.
-  Dims padding_begin{};  ///< Default: 0. Padding crops dst, and negative padding extends it.
-  Dims padding_end{};    ///< The same.
+  Dims strides{};           ///< Default: 1.
+  Dims dilations{};         ///< Default: 1, which is dense.
+  Dims padding_begin{};     ///< Default: 0. Padding crops dst, and negative padding extends it.
+  Dims padding_end{};       ///< The same.
   std::int64_t groups = 1;  ///< May be left at 1 if the weights have an axis of groups.
   PostOps post_ops{};
   Quantization src_quantization{};

@@ -7,8 +7,8 @@
 
 namespace treadle {
 
-/// dst[n, o] = sum over i and x of src[n, i, x] * weights[o, i, x], plus bias[o], where x stands for
-/// 0 to 3 spatial axes.
+/// dst[n, o] = sum over i and x of src[n, i, x] * weights[o, i, x], plus bias[o], where x stands
+/// for 0 to 3 spatial axes.
 struct TREADLE_API InnerProduct {
   TensorDesc src{};
   TensorDesc weights{};  ///< With `TensorDesc::any`, the plan chooses a packed layout.

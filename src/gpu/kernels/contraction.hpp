@@ -175,7 +175,8 @@ struct Outlet {
 
   /// The window's indices count from `first_index`.
   template <class Sum>
-  TREADLE_DEVICE void put(const Lanes<Sum, quad>& sums, Window<quad> window, std::int64_t part) const {
+  TREADLE_DEVICE void put(const Lanes<Sum, quad>& sums, Window<quad> window,
+                          std::int64_t part) const {
     window.start += first_index;
     Lanes<float, quad> x;
     if constexpr (std::is_same_v<Sum, Whole>) {
@@ -251,7 +252,8 @@ class ProductRoutine : public Routine {
   std::int64_t outputs() const { return batches() * bound_.rows.count * bound_.columns; }
 
  private:
-  static BoundFactor bind(const Call& call, const Access& access, std::int64_t offset, int zero_point) {
+  static BoundFactor bind(const Call& call, const Access& access, std::int64_t offset,
+                          int zero_point) {
     const int size = size_of(access.type);
     return {call.locate(access) + offset * size,
             zero_point < 0 ? nullptr : call.get<const std::int32_t>(zero_point),

@@ -52,7 +52,8 @@ struct DepthwiseKernel {
                                 const Floats* weights) const {
     const auto point = p.strips.at(strip);
     const Position position = p.origin + point.position;
-    const int pixels = static_cast<int>(at_most<std::int64_t>(p.line_pixels - point.innermost * width, width));
+    const int pixels =
+        static_cast<int>(at_most<std::int64_t>(p.line_pixels - point.innermost * width, width));
     unsigned inside = 0;
     unrolled<reach>([&](int i) {
       if (p.along.contains(position + i * p.taps.steps[0])) inside |= 1U << i;
@@ -95,7 +96,8 @@ struct DepthwiseKernel {
       using Out = typename decltype(type)::type;
       Out* to = reinterpret_cast<Out*>(p.dst) + point.offsets[1] + channel;
       unrolled<width>([&](int pixel) {
-        if (pixel < pixels) *reinterpret_cast<Raw<sizeof(Out), quad>*>(to) = narrow<Out>(sums[pixel]);
+        if (pixel < pixels)
+          *reinterpret_cast<Raw<sizeof(Out), quad>*>(to) = narrow<Out>(sums[pixel]);
         to += p.pixel_stride;
       });
     };
@@ -123,10 +125,12 @@ struct DepthwiseKernel {
       const int tap = divide(i / quad, p.quads);
       const std::int64_t channel = first_channel + i - tap * p.quads * quad;
       const BoundFactor& source = tap < taps ? p.weights : p.bias;
-      const std::int64_t at = tap < taps ? weight_places[tap].offset + channel * p.weight_stride : channel;
+      const std::int64_t at =
+          tap < taps ? weight_places[tap].offset + channel * p.weight_stride : channel;
       const bool is_there = channel < p.channels && source.data != nullptr;
       weights[i] = !is_there ? 0 : with_float_type(source.type, [&](auto type) {
-        return static_cast<float>(reinterpret_cast<const typename decltype(type)::type*>(source.data)[at]);
+        return static_cast<float>(
+            reinterpret_cast<const typename decltype(type)::type*>(source.data)[at]);
       });
     }
     item.barrier();
@@ -137,7 +141,8 @@ struct DepthwiseKernel {
     if (number >= p.strips_per_round || channel >= p.channels) return;
 #pragma unroll 1
     for (int round = 0; round < p.rounds; ++round) {
-      const std::int64_t strip = (std::int64_t{batch} * p.rounds + round) * p.strips_per_round + number;
+      const std::int64_t strip =
+          (std::int64_t{batch} * p.rounds + round) * p.strips_per_round + number;
       if (strip >= p.strips.count) return;
       run_strip(strip, channel, places, reinterpret_cast<const Floats*>(weights) + own);
     }
@@ -146,7 +151,8 @@ struct DepthwiseKernel {
 
 namespace {
 
-DepthwiseArguments arguments_of(const Product& product, const Strips& strips, const BiasAndClamp& chain) {
+DepthwiseArguments arguments_of(const Product& product, const Strips& strips,
+                                const BiasAndClamp& chain) {
   const int width = strip_width(strips.stride);
   const Extent& pixel = product.rows[0];
   Extents strip_axes = product.rows;

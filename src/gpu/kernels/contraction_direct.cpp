@@ -28,9 +28,9 @@ struct DirectKernel {
     const auto take = [&](std::int64_t size) {
       if (size == 1) return std::int64_t{0};
       // Dividing 32 bits is several times faster.
-      const std::int64_t outer = (index | size) >> 32 == 0
-                                     ? static_cast<std::uint32_t>(index) / static_cast<std::uint32_t>(size)
-                                     : index / size;
+      const std::int64_t outer = (index | size) >> 32 == 0 ? static_cast<std::uint32_t>(index) /
+                                                                 static_cast<std::uint32_t>(size)
+                                                           : index / size;
       const std::int64_t rest = index - outer * size;
       index = outer;
       return rest;
@@ -41,7 +41,9 @@ struct DirectKernel {
                                      : order == Along::columns ? rows
                                                                : batches);
     const std::int64_t batch = order == Along::batch ? middle : index;
-    row = product.row(batch, order == Along::rows ? inner : order == Along::columns ? middle : index);
+    row = product.row(batch, order == Along::rows      ? inner
+                             : order == Along::columns ? middle
+                                                       : index);
     column = product.column(batch, order == Along::rows ? middle : inner);
   }
 
@@ -64,7 +66,8 @@ struct DirectKernel {
     Sum sum = 0;
     for (std::int64_t term = part * product.terms_per_part; term < end; term += usual_threads) {
       item.barrier();
-      if (term + thread < end) product.term(term + thread, end, local.a_terms[thread], local.b_terms[thread]);
+      if (term + thread < end)
+        product.term(term + thread, end, local.a_terms[thread], local.b_terms[thread]);
       item.barrier();
       const int terms = static_cast<int>(at_most<std::int64_t>(end - term, usual_threads));
       for (int i = share; i < terms; i += spread) {
@@ -127,8 +130,9 @@ struct PeakKernel {
     Lanes<Sum, chains> x;
     unrolled<chains>([&](int i) { x[i] = static_cast<Sum>(item.thread() + i); });
     for (int round = 0; round < rounds; ++round) {
-      unrolled<chains * unroll>(
-          [&](int i) { x[i % chains] = multiply_add(x[(i + chains / 2) % chains], factor, x[i % chains]); });
+      unrolled<chains * unroll>([&](int i) {
+        x[i % chains] = multiply_add(x[(i + chains / 2) % chains], factor, x[i % chains]);
+      });
     }
     Sum sum = 0;
     unrolled<chains>([&](int i) { sum += x[i]; });
@@ -152,7 +156,8 @@ class DirectRoutine final : public ProductRoutine {
     using Kernel = DirectKernel<Sum>;
     launch(queue,
            Kernel{bound, outlet, batches(), static_cast<std::int16_t>(parts()),
-                  static_cast<std::uint8_t>(spreading_.spread), spreading_.order, spreading_.terms_inner},
+                  static_cast<std::uint8_t>(spreading_.spread), spreading_.order,
+                  spreading_.terms_inner},
            {.groups = parts_of(outputs(), usual_threads / spreading_.spread) * parts(),
             .local_bytes = sizeof(typename Kernel::Local)});
   }
@@ -164,7 +169,8 @@ template <class Sum>
 Answer peak_routine(std::int64_t operations, Sum factor) {
   using Kernel = PeakKernel<Sum>;
   constexpr int rounds = 16;
-  const std::int64_t groups = operations / (2 * Kernel::chains * Kernel::unroll * rounds * usual_threads);
+  const std::int64_t groups =
+      operations / (2 * Kernel::chains * Kernel::unroll * rounds * usual_threads);
   return routine_of(
       [=](const Call& call) {
         launch(call.queue, Kernel{call.scratch_at<Sum>(0), factor, rounds}, {.groups = groups});
@@ -184,7 +190,8 @@ std::unique_ptr<Routine> direct_routine(const ContractionProblem& problem, const
   auto epilogue = compact_epilogue(problem, product, spreading.order);
   if (!epilogue) return nullptr;
   if (problem.is_integer()) {
-    return std::make_unique<DirectRoutine<Whole>>(problem, product, std::move(*epilogue), spreading);
+    return std::make_unique<DirectRoutine<Whole>>(problem, product, std::move(*epilogue),
+                                                  spreading);
   }
   return std::make_unique<DirectRoutine<float>>(problem, product, std::move(*epilogue), spreading);
 }

@@ -67,11 +67,13 @@ class Fetch {
       constexpr int bytes = sizeof(typename decltype(type)::type);
       const auto convert = [&](const auto& bits_of) {
         unrolled<quads * quad>([&](int i) {
-          values[i / quad].lanes[i % quad] = value_of<Sum>(bits_of(words_[i / quad], i % quad), type);
+          values[i / quad].lanes[i % quad] =
+              value_of<Sum>(bits_of(words_[i / quad], i % quad), type);
         });
       };
       if (bytes < 4 && factor.vectors) {
-        convert([](const auto& words, int i) { return words[i * bytes / 4] >> (i * bytes % 4 * 8); });
+        convert(
+            [](const auto& words, int i) { return words[i * bytes / 4] >> (i * bytes % 4 * 8); });
       } else {
         convert([](const auto& words, int i) { return words[i]; });
       }
@@ -126,7 +128,7 @@ struct TiledKernel {
   static constexpr int row_quads = tile_shapes[Shape].row_quads;
   static constexpr int column_quads = tile_shapes[Shape].column_quads;
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = rows * columns > 64 * 64 ? 2 : 3;
+  static constexpr int min_resident = tile_shapes[Shape].resident;
   /// A thread's quads lie so far apart.
   static constexpr int row_span = rows / row_quads;
   static constexpr int column_span = columns / column_quads;
@@ -170,7 +172,7 @@ struct TiledKernel {
 
   // 32 neighbouring threads cover 4 quads of rows by 8 of columns, which needs the fewest loads.
   static TREADLE_DEVICE int first_row(unsigned thread) {
-    return (thread / 8 % 4 + thread / (column_span) * 4) * quad;
+    return (thread / 8 % 4 + thread / column_span * 4) * quad;
   }
   static TREADLE_DEVICE int first_column(unsigned thread) {
     return (thread % 8 + thread % column_span / 32 * 8) * quad;
@@ -188,7 +190,8 @@ struct TiledKernel {
       });
       unrolled<row_quads * quad>([&](int i) {
         unrolled<column_quads * quad>([&](int j) {
-          sums[i][j] = multiply_add(x[i / quad].lanes[i % quad], y[j / quad].lanes[j % quad], sums[i][j]);
+          sums[i][j] =
+              multiply_add(x[i / quad].lanes[i % quad], y[j / quad].lanes[j % quad], sums[i][j]);
         });
       });
     });
@@ -228,12 +231,14 @@ struct TiledKernel {
       FetchA a;
       FetchB b;
       if (step < steps) {
-        a.load(product.a, product.bounds, local.row_places, local.a_terms + turn * tile_depth, thread);
+        a.load(product.a, product.bounds, local.row_places, local.a_terms + turn * tile_depth,
+               thread);
         b.load(product.b, if_both_exist({}), local.column_places, local.b_terms + turn * tile_depth,
                thread);
       }
       if (step > 0) {
-        multiply(local.a[~turn & 1] + first_row(thread), local.b[~turn & 1] + first_column(thread), sums);
+        multiply(local.a[~turn & 1] + first_row(thread), local.b[~turn & 1] + first_column(thread),
+                 sums);
       }
       if (step < steps) {
         a.store(product.a, a_zero, local.a[turn & 1], thread);
@@ -245,15 +250,19 @@ struct TiledKernel {
 
   /// Puts the sums of each thread's row quad number `half` into lines along dst's flat index.
   TREADLE_DEVICE void stage(int thread, int half, const Sums& sums, Sum* lines) const {
-    const auto own = [&](int i, int j) { return half == 0 ? sums[i][j] : sums[(row_quads - 1) * quad + i][j]; };
+    const auto own = [&](int i, int j) {
+      return half == 0 ? sums[i][j] : sums[(row_quads - 1) * quad + i][j];
+    };
     const int row = first_row(thread);
     unrolled<column_quads * quad>([&](int number) {
       const int q = number / quad;
       const int k = number % quad;
       const int column = first_column(thread) + q * column_span;
       Quad<Sum> values;
-      unrolled<quad>([&](int i) { values.lanes[i] = by_rows ? own(i, number) : own(k, q * quad + i); });
-      const int at = by_rows ? (column + k) * (row_span + quad) + row : (row + k) * (columns + quad) + column;
+      unrolled<quad>(
+          [&](int i) { values.lanes[i] = by_rows ? own(i, number) : own(k, q * quad + i); });
+      const int at =
+          by_rows ? (column + k) * (row_span + quad) + row : (row + k) * (columns + quad) + column;
       *reinterpret_cast<Quad<Sum>*>(lines + at) = values;
     });
   }
@@ -293,7 +302,7 @@ namespace {
 
 /// How a factor is best read, given its innermost axes. `others` has every other stride.
 void choose_loads(BoundFactor& factor, const Extent& outer, const Extent& term,
-                  std::int64_t Extent::*stride, std::int64_t others) {
+                  std::int64_t Extent::* stride, std::int64_t others) {
   const auto distance = [&](const Extent& axis) {
     return axis.size < quad && axis.*stride != 1 ? max_tensor_bytes : std::abs(axis.*stride);
   };
@@ -337,7 +346,8 @@ std::unique_ptr<Routine> tiled_routine(const ContractionProblem& problem, const 
   auto epilogue = compact_epilogue(problem, product, product.along());
   if (!epilogue) return nullptr;
   const auto make = [&]<class Sum, int Shape>() -> std::unique_ptr<Routine> {
-    return std::make_unique<TiledRoutine<Sum, Shape>>(problem, product, std::move(*epilogue), tiling.split);
+    return std::make_unique<TiledRoutine<Sum, Shape>>(problem, product, std::move(*epilogue),
+                                                      tiling.split);
   };
   if (problem.is_integer()) return make.template operator()<Whole, 0>();
   switch (tiling.shape) {
