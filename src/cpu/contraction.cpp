@@ -363,7 +363,8 @@ const char* panels_obstacle(const ContractionKernels& kernels, const Contraction
                       terms != terms_in(choose_word(kernels, problem)))) {
     return "the weights are packed for another kernel";
   }
-  const bool is_plain = product.batch.empty() || product.batch[0].a == 1;
+  const bool is_plain = product.batch.empty() || product.batch[0].a == 1 ||
+                        problem.desc(problem.a.slot).elements() == 0;
   if (problem.is_depthwise() && problem.groups >= 4 &&
       (!is_plain || problem.a.zero_point >= 0 || problem.b.zero_point >= 0)) {
     return "it is depthwise, and faster on copies that the depthwise kernel takes";
@@ -411,6 +412,7 @@ Answer plan_peak(const Planner& planner, const PeakProblem& peak) {
       tile.segments = &segment;
       tile.segment_count = 1;
       tile.a_step = word_bytes;
+      tile.next = rows[0];
       tile.b = reinterpret_cast<const std::byte*>(factor);
       tile.columns = tile.panel = panel;
       std::copy_n(out, tile_rows, tile.out);

@@ -218,13 +218,33 @@ void Factors::find_excess(Tile& tile) {
   tile.excess = blank_tile.out[0];
 }
 
+void Factors::plan_prefetch(Tile& tile) {
+  tile.next = reinterpret_cast<std::uintptr_t>(memory_.table.data());
+  if (blocking_.a != Source::in_place || words_ == 0) return;
+  // Of what the next tile reads, only the last taps' elements are new.
+  const std::int64_t pitch = product_.rows[0].a * a_size_;
+  const Run& last = memory_.runs.back();
+  next_offset_ = last.first.a * a_size_ + tile_rows * pitch;
+  const std::int64_t panels = divide_up(tile.columns, tile.panel);
+  if (blocking_.scheme == Scheme::lanewise) {
+    tile.next_step = pitch;
+  } else if (pitch <= 2 * last.length * a_size_) {
+    // The rows adjoin, and all panels walk through them together.
+    tile.next_step =
+        std::min<std::int64_t>(divide_up(tile_rows * pitch, panels * words_), cache_line);
+    tile.next_panel_step = tile.next_step * words_;
+  } else {
+    tile.next_step = divide_up(last.length * a_size_, words_);
+    tile.next_panel_step = pitch;
+  }
+}
+
 void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
   list_runs(chunk);
   const bool is_packed = product_.packing.columns > 0;
   const std::byte* b =
       b_ + (is_packed ? column / blocking_.panel : column) * product_.columns.b * b_size_;
   tile.a_step = word_bytes * (blocking_.a == Source::across_terms ? interleave_count : 1);
-  tile.a_ahead = tile_rows * product_.rows[0].a;
   tile.panel =
       static_cast<int>(blocking_.scheme == Scheme::lanewise ? blocking_.columns : blocking_.panel);
   tile.b_step = blocking_.scheme == Scheme::dots ? b_size_ : tile.panel * word_bytes;
@@ -256,6 +276,7 @@ void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
   memory_.table.resize(tile_rows * (memory_.segments.size() + 1));
   memory_.kept.resize(memory_.segments.size());
   if (blocking_.a == Source::in_place) strip_ = memory_.a.take(tile_rows * words_ * word_bytes);
+  plan_prefetch(tile);
   if (raised_) find_excess(tile);
 }
 
@@ -415,6 +436,7 @@ void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
     is_inside &= product_.bounds.contains(positions[r]) &&
                  product_.bounds.contains(positions[r] + last_term_);
   }
+  tile.next = table[0] + next_offset_;
   if (!is_inside) start_edge_tile(positions, tile);
 }
 

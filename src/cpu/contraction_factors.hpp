@@ -64,6 +64,7 @@ class Factors {
   void copy_b_along(const std::byte* b, const Tile& tile, std::byte* panels);
   void copy_b_across(const std::byte* b, const Tile& tile, std::byte* panels);
   void find_excess(Tile& tile);
+  void plan_prefetch(Tile& tile);
   void copy_a(const Run& rows, const Run& terms) const;
   void copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_are_rows) const;
   /// A segment that is partly outside a, as a copy at `spare`, which moves on.
@@ -94,6 +95,7 @@ class Factors {
   bool has_gaps_ = false;         // Not all of their terms exist.
   std::byte* strip_ = nullptr;    // For a in place, it has the copies at its edges.
   std::int64_t strip_pitch_ = 0;  // In terms.
+  std::int64_t next_offset_ = 0;  // From a tile's first row to `Tile::next`.
   std::byte* blank_ = nullptr;    // What a reads as outside its tensor.
 };
 

@@ -122,8 +122,10 @@ TREADLE_MATH void prefetch_next(const Tile& tile, std::int64_t column) {
   });
 }
 
+/// With each word it asks for `next`, and moves that on by the tile's `next_step`.
 template <Word W, bool Vnni, int Rows, int Vectors>
-HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::int64_t column) {
+HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::int64_t column,
+                                 std::uintptr_t next) {
   // Bytes by which b is asked for ahead: the first tile finds it beyond the second-level cache.
   constexpr int lead = 16 * Vectors * lanes * word_bytes;
   Floats sums[Rows][Vectors];
@@ -132,6 +134,7 @@ HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::
   prefetch_next<Rows, Vectors>(tile, column);
   const std::int64_t a_step = tile.a_step;
   const std::int64_t b_step = tile.b_step;
+  const std::int64_t next_step = tile.next_step;
   const std::uintptr_t* table = tile.rows;
   for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
        ++segment, table += tile.rows_per_segment ? tile_rows : 0) {
@@ -143,6 +146,11 @@ HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::
     for (std::int64_t a = segment->a; a != end; a += a_step, b += b_step) {
       Floats line[Vectors];
       prefetch(b + lead, Vectors * lanes * word_bytes);
+      // a is never in place for pairs of s16, and their loop has no instruction to spare.
+      if constexpr (W != Word::s16_pair) {
+        __builtin_prefetch(at_address<void>(next), 0, 2);
+        next += next_step;
+      }
       unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
         line[v] = hn::LoadU(FloatTag(), reinterpret_cast<const float*>(b) + v * lanes);
       });
@@ -163,13 +171,15 @@ template <Word W, bool Vnni = false>
 void multiply_panels(const Tile& tile) {
   with_count<tile_rows / 2>((tile.row_count + 1) / 2, [&](auto pairs) TREADLE_LAMBDA {
     const std::byte* panel = tile.b;
+    std::uintptr_t next = tile.next;
     for (std::int64_t column = 0; column < tile.columns;
          column += tile.panel, panel += tile.panel_step) {
       const std::int64_t width = std::min<std::int64_t>(tile.panel, tile.columns - column);
       with_count<most_vectors>((width + lanes - 1) / lanes, [&](auto vectors) TREADLE_LAMBDA {
         multiply_panel<W, Vnni, 2 * decltype(pairs)::value, decltype(vectors)::value>(tile, panel,
-                                                                                      column);
+                                                                                      column, next);
       });
+      next += tile.next_panel_step;
     }
   });
 }
@@ -182,15 +192,9 @@ TREADLE_MATH void multiply_lanes(const Tile& tile, std::int64_t column) {
       [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
   prefetch_next<tile_rows, Vectors>(tile, column);
   const std::int64_t left = tile.columns - column;
-  // Of what the next tile reads, only the last term's elements are new.
-  if (tile.segment_count > 0) {
-    const std::int64_t last = tile.segment_count - 1;
-    const std::uintptr_t* rows = tile.rows + (tile.rows_per_segment ? last * tile_rows : 0);
-    unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
-      prefetch(at_address<T>(rows[r] + tile.segments[last].a) + column + tile.a_ahead,
-               Vectors * lanes);
-    });
-  }
+  unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
+    prefetch(at_address<T>(tile.next + r * tile.next_step) + column, Vectors * lanes);
+  });
   const std::uintptr_t* table = tile.rows;
   for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
        ++segment, table += tile.rows_per_segment ? tile_rows : 0) {

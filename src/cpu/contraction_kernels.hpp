@@ -43,8 +43,12 @@ struct Tile {
   int row_count;
   const Segment* segments;
   std::int64_t segment_count;
-  std::int64_t a_step;   ///< From a word to the next.
-  std::int64_t a_ahead;  ///< Elements from a's rows to those of the next tile.
+  std::int64_t a_step;  ///< From a word to the next.
+  /// What the next tile will read of a, to be asked for meanwhile: its address, and a step for each
+  /// word and for each panel. The depthwise kernel steps on by rows instead.
+  std::uintptr_t next;
+  std::int64_t next_step;
+  std::int64_t next_panel_step;
   const std::byte* b;
   std::int64_t b_step;
   int panel;  ///< Columns.
