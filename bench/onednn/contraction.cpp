@@ -86,7 +86,7 @@ void build_window(Call& call, const Layer& layer, dnnl::algorithm algorithm) {
   const std::tuple window(dims(layer.strides), dims(layer.dilations, 1), dims(layer.padding_begin),
                           dims(layer.padding_end));
   build_layer<Forward, Data, Weights>(
-      call, layer, [&]<class P>(auto kind, auto tensors, auto last) {
+      call, layer, [&]<class P>(const auto& kind, const auto& tensors, const auto& last) {
         return std::make_from_tuple<typename P::primitive_desc>(
             std::tuple_cat(std::tuple(call.engine), kind, std::tuple(algorithm), tensors, window,
                            std::tuple(last)));
@@ -103,7 +103,7 @@ void build_any(Call& call, const Layer& layer) {
                  deconvolution_backward_weights>(call, layer, algorithm::deconvolution_direct);
   } else {
     build_layer<inner_product_forward, inner_product_backward_data, inner_product_backward_weights>(
-        call, layer, [&]<class P>(auto kind, auto tensors, auto last) {
+        call, layer, [&]<class P>(const auto& kind, const auto& tensors, const auto& last) {
           return std::make_from_tuple<typename P::primitive_desc>(
               std::tuple_cat(std::tuple(call.engine), kind, tensors, std::tuple(last)));
         });
