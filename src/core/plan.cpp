@@ -99,7 +99,14 @@ std::unique_ptr<const Routine> plan_rows(const PlanState& planned, const PlanSta
                                          std::int64_t rows) {
   PlanState part{whole.engine, whole.op, whole.arguments, {}, {}};
   Traits<Matmul>::cut_rows(planned.arguments, rows, part.arguments);
-  choose<Matmul>(part, planned.options);
+  if (!planned.options.only.empty()) {
+    // What the caller named for the typical rows may refuse these, and a call must not.
+    const Planner planner{*whole.engine.device(), planned.options};
+    Choice choice(planner);
+    ask<Matmul>(choice, part);
+    if (choice.routine) return std::move(choice.routine);
+  }
+  choose<Matmul>(part, {.exclude = planned.options.exclude});
   return std::move(part.routine);
 }
 

@@ -30,51 +30,47 @@ class Products final : public Routine {
   std::vector<std::unique_ptr<const Routine>> routines_;
 };
 
-std::unique_ptr<Routine> direct(const Planner& planner, const ContractionProblem& problem,
+std::unique_ptr<Routine> direct(const DeviceFacts& facts, const ContractionProblem& problem,
                                 const Product& product) {
-  return direct_routine(problem, product,
-                        choose_spreading(facts_of(planner), product, problem.is_integer()));
+  return direct_routine(problem, product, choose_spreading(facts, product, problem.is_integer()));
 }
 
 Answer or_long_chain(std::unique_ptr<Routine> routine) {
   return routine ? Answer(std::move(routine)) : long_chain;
 }
 
-Answer by_depthwise(const Planner& planner, const ContractionProblem& problem,
+Answer by_depthwise(const DeviceFacts& facts, const ContractionProblem& problem,
                     const Product& product) {
   if (!problem.is_depthwise()) return "it is not depthwise";
-  const auto strips = choose_strips(facts_of(planner), product);
+  const auto strips = choose_strips(facts, product);
   if (!strips || problem.form == ContractionProblem::Form::weights) {
     return "it needs floats, channels last in fours, lines of 3, 5 or 7 taps and a stride of 1 or "
            "2";
   }
   const auto chain = find_bias_and_clamp(problem);
   if (!chain) return "its chain is more than a bias and a clamp";
-  auto unaligned = direct(planner, problem, product);
+  auto unaligned = direct(facts, problem, product);
   if (!unaligned) return long_chain;
   return depthwise_routine(product, *strips, *chain, std::move(unaligned));
 }
 
-Answer by_tiles(const Planner& planner, const ContractionProblem& problem, const Product& product) {
-  const Tiling tiling = choose_tiling(facts_of(planner), product, problem.is_integer());
+Answer by_tiles(const DeviceFacts& facts, const ContractionProblem& problem,
+                const Product& product) {
+  const Tiling tiling = choose_tiling(facts, product, problem.is_integer());
   // The direct kernel takes about so many instructions for each multiplication. A product of one
   // tile is over too soon to matter.
   const bool is_one_tile = count(product.batch) == 1 && count(product.rows) <= 64 &&
                            count(product.terms) <= 1024 && product.columns.size <= 64;
-  // A caller who names this kernel gets it, as with rows at run time they must for any number.
-  if (tiling.use < 1.0 / 24 && !is_one_tile && planner.options.only.empty()) {
-    return "its tiles would be nearly empty";
-  }
+  if (tiling.use < 1.0 / 24 && !is_one_tile) return "its tiles would be nearly empty";
   return or_long_chain(tiled_routine(problem, product, tiling));
 }
 
-Answer by_elements(const Planner& planner, const ContractionProblem& problem,
+Answer by_elements(const DeviceFacts& facts, const ContractionProblem& problem,
                    const Product& product) {
-  if (problem.is_depthwise() && !find_bias_and_clamp(problem) &&
-      choose_strips(facts_of(planner), product)) {
+  if (problem.is_depthwise() && !find_bias_and_clamp(problem) && choose_strips(facts, product)) {
     return "the depthwise kernel and a map are faster";
   }
-  return or_long_chain(direct(planner, problem, product));
+  return or_long_chain(direct(facts, problem, product));
 }
 
 template <auto PlanProduct>
@@ -83,8 +79,8 @@ Answer plan_by(const Planner& planner, const ContractionProblem& problem) {
   if (!problem.desc(problem.b.slot).blocks().empty()) return "the weights are blocked";
   std::vector<std::unique_ptr<const Routine>> routines;
   for (const Product& product : lower(problem)) {
-    Answer answer =
-        (product.is_bias_gradient() ? by_elements : PlanProduct)(planner, problem, product);
+    Answer answer = (product.is_bias_gradient() ? by_elements : PlanProduct)(facts_of(planner),
+                                                                             problem, product);
     if (!answer.routine) return answer;
     routines.push_back(std::move(answer.routine));
   }
