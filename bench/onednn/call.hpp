@@ -81,5 +81,15 @@ void build(Call& call, const Resampling& op);
 void build(Call& call, const ResamplingBackward& op);
 void build(Call& call, const Lrn& op);
 void build(Call& call, const LrnBackward& op);
+void build(Call& call, const Matmul& op);
+void build(Call& call, const InnerProduct& op);
+void build(Call& call, const InnerProductBackwardData& op);
+void build(Call& call, const InnerProductBackwardWeights& op);
+void build(Call& call, const Convolution& op);
+void build(Call& call, const ConvolutionBackwardData& op);
+void build(Call& call, const ConvolutionBackwardWeights& op);
+void build(Call& call, const Deconvolution& op);
+void build(Call& call, const DeconvolutionBackwardData& op);
+void build(Call& call, const DeconvolutionBackwardWeights& op);
 
 }  // namespace treadle::peer

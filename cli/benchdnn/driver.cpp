@@ -29,6 +29,10 @@ const std::map<std::string_view, Driver>& drivers() {
       {"pool", with_attributes(pooling_driver())},
       {"resampling", with_attributes(resampling_driver())},
       {"lrn", with_attributes(lrn_driver())},
+      {"matmul", with_attributes(matmul_driver())},
+      {"ip", with_attributes(inner_product_driver())},
+      {"conv", with_attributes(convolution_driver())},
+      {"deconv", with_attributes(deconvolution_driver())},
   };
   return table;
 }

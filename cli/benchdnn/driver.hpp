@@ -108,5 +108,9 @@ Driver shuffle_driver();
 Driver pooling_driver();
 Driver resampling_driver();
 Driver lrn_driver();
+Driver matmul_driver();
+Driver inner_product_driver();
+Driver convolution_driver();
+Driver deconvolution_driver();
 
 }  // namespace treadle::cli::benchdnn

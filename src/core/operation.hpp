@@ -5,10 +5,14 @@
 #include "treadle/ops/batch_norm.hpp"
 #include "treadle/ops/binary.hpp"
 #include "treadle/ops/concat.hpp"
+#include "treadle/ops/convolution.hpp"
+#include "treadle/ops/deconvolution.hpp"
 #include "treadle/ops/eltwise.hpp"
 #include "treadle/ops/group_norm.hpp"
+#include "treadle/ops/inner_product.hpp"
 #include "treadle/ops/layer_norm.hpp"
 #include "treadle/ops/lrn.hpp"
+#include "treadle/ops/matmul.hpp"
 #include "treadle/ops/pooling.hpp"
 #include "treadle/ops/prelu.hpp"
 #include "treadle/ops/reduction.hpp"
@@ -24,6 +28,9 @@ using Operation =
     std::variant<GroupNorm, GroupNormBackward, Sum, Eltwise, EltwiseBackward, Binary, Reorder,
                  BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward, Softmax,
                  SoftmaxBackward, Reduction, PRelu, PReluBackward, Concat, Shuffle, ShuffleBackward,
-                 Pooling, PoolingBackward, Resampling, ResamplingBackward, Lrn, LrnBackward>;
+                 Pooling, PoolingBackward, Resampling, ResamplingBackward, Lrn, LrnBackward, Matmul,
+                 InnerProduct, InnerProductBackwardData, InnerProductBackwardWeights, Convolution,
+                 ConvolutionBackwardData, ConvolutionBackwardWeights, Deconvolution,
+                 DeconvolutionBackwardData, DeconvolutionBackwardWeights>;
 
 }  // namespace treadle::detail

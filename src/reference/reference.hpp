@@ -66,6 +66,16 @@ void compute(const Resampling& op, const Job& job);
 void compute(const ResamplingBackward& op, const Job& job);
 void compute(const Lrn& op, const Job& job);
 void compute(const LrnBackward& op, const Job& job);
+void compute(const Matmul& op, const Job& job);
+void compute(const InnerProduct& op, const Job& job);
+void compute(const InnerProductBackwardData& op, const Job& job);
+void compute(const InnerProductBackwardWeights& op, const Job& job);
+void compute(const Convolution& op, const Job& job);
+void compute(const ConvolutionBackwardData& op, const Job& job);
+void compute(const ConvolutionBackwardWeights& op, const Job& job);
+void compute(const Deconvolution& op, const Job& job);
+void compute(const DeconvolutionBackwardData& op, const Job& job);
+void compute(const DeconvolutionBackwardWeights& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,
