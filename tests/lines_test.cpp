@@ -203,6 +203,24 @@ TEST(LineErrors, NameTheArgumentAndTheRule) {
   EXPECT_EQ(why_not(PRelu{.src = x}), "prelu: slope is missing; it must be given");
 }
 
+TEST(LineErrors, TwoOutputsMustBeApart) {
+  const TensorDesc row({1, 2}, DType::f32);
+  const Stream stream(Engine::cpu());
+  const auto norm = plan(stream.engine(), LayerNorm{.src = row, .residual = row});
+  Floats x{1, 2};
+  Floats residual{3, 4};
+  EXPECT_EQ(refusal([&] {
+              norm(
+                  stream,
+                  {.src = x.data(), .dst = x.data(), .residual = residual.data(), .sum = x.data()});
+            }),
+            "layer_norm: dst overlaps sum; they must be apart");
+  norm(stream,
+       {.src = x.data(), .dst = x.data(), .residual = residual.data(), .sum = residual.data()});
+  EXPECT_EQ(residual, (Floats{4, 6}));
+  EXPECT_NEAR(x[1], 1, 1e-5);
+}
+
 TEST(LineScratch, IsASmallShareOfTheTensors) {
   const TensorDesc image({8, 64, 56, 56}, DType::bf16, Layout::channels_last);
   const TensorDesc rows({4096, 768}, DType::bf16);

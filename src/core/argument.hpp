@@ -17,7 +17,7 @@ struct Argument {
   const char* name = "";
   TensorDesc desc{};
   Use use = Use::none;
-  /// May be the very memory of the main output, if both have this flag and one layout.
+  /// May be the very memory of an output, or of an input, if both have this flag and one layout.
   bool in_place = false;
   int index = -1;  ///< In a list such as `srcs`.
 

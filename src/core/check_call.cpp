@@ -34,15 +34,15 @@ void check_apart(std::string_view primitive, const Argument& output, std::uintpt
   const std::uintptr_t a_start = at - a.origin();
   const std::uintptr_t b_start = other_at - b.origin();
   if (a_start >= b_start + b.bytes() || b_start >= a_start + a.bytes() || b.bytes() == 0) return;
-  if (at == other_at && output.in_place && other.in_place &&
-      size_of(a.dtype()) == size_of(b.dtype()) && a.same_layout(b)) {
+  // An optional second output is stored before the post-ops read their operands.
+  const bool may_share = output.in_place && other.in_place && !other.is_output() &&
+                         !(output.is_optional() && other.index >= 0);
+  if (at == other_at && may_share && size_of(a.dtype()) == size_of(b.dtype()) && a.same_layout(b)) {
     return;
   }
   if (overlap(a, b, static_cast<std::int64_t>(other_at - at))) {
     invalid("{}: {} overlaps {}; they must be apart{}", primitive, output.label(), other.label(),
-            output.in_place && other.in_place
-                ? ", or be one tensor with one layout and element size"
-                : "");
+            may_share ? ", or be one tensor with one layout and element size" : "");
   }
 }
 

@@ -97,6 +97,14 @@ TREADLE_DEVICE float at_least(float x, float limit) {
   return x;
 }
 
+/// The larger, or a NaN if either is one.
+TREADLE_DEVICE float larger(float a, float b) { return at_least(a, b); }
+
+/// Asks the second-level cache for an address, and does not wait.
+TREADLE_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 TREADLE_DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -49,15 +49,6 @@ TREADLE_DEVICE float mean_of(float sum, float count) {
   return is_nan(refined) ? rough : refined;
 }
 
-/// The larger, or a NaN if either is one. CUDA's `at_least` is that already, in one instruction.
-TREADLE_DEVICE float larger(float a, float b) {
-#ifdef __CUDACC__
-  return at_least(a, b);
-#else
-  return is_nan(b) ? b : at_least(a, b);
-#endif
-}
-
 /// What a thread's outputs hold so far. Taps are taken last to first, so that the first of equal
 /// values wins, even if they are all -inf.
 template <window::Fold F, int N>

@@ -6,13 +6,6 @@
 
 namespace treadle::detail::gpu {
 
-/// Asks the second-level cache for an address, and does not wait. SYCL's kernels do without.
-TREADLE_DEVICE void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDACC__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 struct SlidingWindow {
   SlidingTiling tiling;
   float initial;

@@ -60,4 +60,12 @@ inline float at_least(float x, float limit) {
   return x;
 }
 
+/// The larger, or a NaN if either is one.
+inline float larger(float a, float b) { return at_least(a, b); }
+
+/// Asks the second-level cache for an address, and does not wait.
+inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 }  // namespace treadle::detail::gpu

@@ -87,6 +87,9 @@ void store_streaming(Vector* to, const Vector& value) {
 inline float sqrt(float x) { return sycl::sqrt(x); }
 inline float at_most(float x, float limit) { return limit < x ? limit : x; }
 inline float at_least(float x, float limit) { return limit > x ? limit : x; }
+/// The larger, or a NaN if either is one.
+inline float larger(float a, float b) { return sycl::isnan(b) ? b : at_least(a, b); }
+inline void prefetch(const void* /*address*/) {}
 // The functions in sycl::native promise no accuracy at all.
 inline float quick_exp2(float x) { return sycl::exp2(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
