@@ -56,7 +56,7 @@ if(TREADLE_SYCL_COMPILER)
   set_tests_properties(sycl PROPERTIES ENVIRONMENT "${sycl_cache}")
 
   # The OpenCL CPU runtime takes its sub-group width from this variable, which the disk cache
-  # doesn't know of. Only normalization uses sub-groups.
+  # doesn't know of. Only group normalization and the teams of lines use sub-groups.
   foreach(width 16 32 64)
     treadle_test(sycl_width_${width} "${sycl_tests}" --gtest_filter=*Width*)
     treadle_test(sycl_norm_${width} treadle_tests --gtest_filter=On/GroupNormData.*/sycl:On/Problems.SubGroups/sycl)

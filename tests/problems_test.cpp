@@ -25,7 +25,7 @@ TEST_P(Problems, GroupNorm) {
              {"norm", "composed", "reference"});
 }
 
-TEST_P(Problems, SubGroups) { check_hard("sub_groups.txt", {"resident", "split"}, {"norm"}); }
+TEST_P(Problems, SubGroups) { check_hard("sub_groups.txt", {"resident", "split"}, {"norm", "lines"}); }
 
 INSTANTIATE_TEST_SUITE_P(On, Problems, all_engines(), engine_label);
 
