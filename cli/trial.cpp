@@ -76,20 +76,9 @@ typename Op::Args args_from(detail::Slots slots, typename Op::Args args = {}) {
 }
 
 template <class Op>
-Op as_planned(const Op& op) {
-  if constexpr (std::is_same_v<Op, Matmul>) {
-    // A plan for any number of rows is made for another number than the call has.
-    using Traits = detail::Traits<Op>;
-    if (op.runtime_rows)
-      return Traits::with_rows(op, std::max<std::int64_t>(Traits::rows_of(op) / 2, 2));
-  }
-  return op;
-}
-
-template <class Op>
 Runner make_runner(const Op& op, const Stream& stream, const Case& problem) {
   const PlanOptions& options = problem.plan_options;
-  const Plan<Op> planned = plan(stream.engine(), as_planned(op), options);
+  const Plan<Op> planned = plan(stream.engine(), op, options);
   Op called = planned.op();
   typename Op::Args sizes;
   if constexpr (std::is_same_v<Op, Matmul>) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "benchdnn/attributes.hpp"
 #include "benchdnn/contraction.hpp"
@@ -35,7 +36,8 @@ Case make(Combination& given) {
   op.runtime_rows = (read_size(given.items("runtime_dims_masks")[0]) & per_axis(m)) != 0;
   if (op.runtime_rows) {
     problem.rows = src[m];
-    src[m] = dst[m] = std::max<std::int64_t>(src[m], 2);
+    // The plan is made for a power of two, so that most calls have another number.
+    src[m] = dst[m] = std::bit_floor(std::max<std::uint64_t>(src[m], 2));
   }
 
   const Types types = read_types(given["dt"]);
