@@ -38,8 +38,10 @@ Answer compose(const Planner& planner, const LineProblem& problem, const TensorD
     if (slot < 0) return;
     core.tensors = composer.tensors();
     const bool is_output = problem.tensors[slot].is_output();
-    const bool widens = (slot == chained && postpones) ||
-                        (is_output && !reduces && is_integer(problem.desc(slot).dtype()));
+    // Of the whole tensors, the kernels take integers in x alone.
+    const bool widens =
+        (slot == chained && postpones) ||
+        (!reduces && slot != problem.whole[LineSlots::x] && is_integer(problem.desc(slot).dtype()));
     const TensorDesc wanted = wanted_as(slot, widens ? DType::f32 : problem.desc(slot).dtype());
     if (wanted == problem.desc(slot) && !widens) return;
     const int copy = is_output ? composer.temporary(wanted) : composer.stage(slot, wanted);

@@ -106,9 +106,13 @@ Panel Tiles::fetch(Role role, float* buffer) {
     const Formula formula{.action = has_dy ? Action::gradient : Action::binary};
     plan_.blocks.apply(formula)(spare_, values, values, from.count * from.length, 0, 0);
   }
-  if (!plan_.tiling.is_turned()) return {values, from.length};
-  plan_.helpers.turn({values, from.length}, from.count, from.length, buffer, from.count);
-  return {buffer, tile.columns ? tile.lines : tile.positions};
+  if (plan_.tiling.is_turned()) {
+    plan_.helpers.turn({values, from.length}, from.count, from.length, buffer, from.count);
+    values = buffer;
+  }
+  // Spare lanes take part in the kernels' choices, so they must not hold what another call left.
+  std::fill_n(values + from.count * from.length, 16, 0.0F);
+  return {values, tile.columns ? tile.lines : tile.positions};
 }
 
 void Tiles::load_positions() {

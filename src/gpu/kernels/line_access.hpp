@@ -192,11 +192,13 @@ struct Places {
   TREADLE_DEVICE void for_each(const LineTensor& tensor, const Visit& visit) const {
     std::byte* first = tensor.data + outer * tensor.outer_bytes + column * sizeof(T) +
                        position(0) * tensor.step_bytes;
-    // Plans see to it that aligned vectors are near each other.
-    using Stride = std::conditional_t<F == Fit::aligned && (N > 1), int, std::int64_t>;
+    // Plans see to it that aligned vectors are near each other, so an address is one product.
+    constexpr bool near = F == Fit::aligned && N > 1;
+    using Stride = std::conditional_t<near, int, std::int64_t>;
     const Stride stride = gap * static_cast<Stride>(tensor.step_bytes);
     unrolled<V>([&](int j) {
-      if (has(j)) visit(j, reinterpret_cast<T*>(first + std::int64_t{j} * stride));
+      if (has(j)) visit(j, reinterpret_cast<T*>(near ? first + std::int64_t{j} * stride : first));
+      if constexpr (!near) first += stride;
     });
   }
 

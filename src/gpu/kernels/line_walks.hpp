@@ -250,6 +250,7 @@ class StagedWalk {
     const std::int64_t first = tile_.first_line * a_.t.length + position_;
     lead_ =
         static_cast<int>(((reinterpret_cast<std::uintptr_t>(x.data) >> log_size) + first) % lanes);
+    if (count_ == 0) lead_ = 0;  // A short last split has empty batches.
     Batch held = vectors_here();
     held.template read<When>(a_, is_last);
     if (a_.t.batch_positions < a_.t.split_positions) item_.barrier();
@@ -394,9 +395,9 @@ class ColumnWalk {
       Traits::heavy ? 4 : (N == 1 || F != Fit::aligned ? 16 : 32) / (Math::has_dy ? 2 : 1);
   static constexpr int vectors = held / N;
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = N == 1 || !Traits::takes_extra ? 4
-                                      : Extra && F == Fit::aligned   ? 2
-                                                                     : 3;
+  static constexpr int min_resident = N == 1 || (!Traits::takes_extra && !Math::has_dy) ? 4
+                                      : Extra && F == Fit::aligned                      ? 2
+                                                                                        : 3;
   static constexpr int width = N;
   static constexpr int rounds = 1;
   static std::size_t local_bytes(const LineTiling& t) {
@@ -422,6 +423,7 @@ class ColumnWalk {
   template <Reuse When>
   TREADLE_DEVICE void read(int batch, bool is_last) {
     held_.places.at = batch * a_.t.batch_positions + copy_;
+    if constexpr (Traits::by_position == ByPosition::normalizes) read_statistics();
     held_.template read<When>(a_, is_last);
     if constexpr (Traits::by_position == ByPosition::scales_gradient) {
       if (a_.by_position[0].data == nullptr) return;
@@ -493,15 +495,21 @@ class ColumnWalk {
     if constexpr (std::is_integral_v<Number>) {
       return held_.x[j][lane];
     } else if constexpr (Traits::by_position == ByPosition::normalizes) {
-      const std::int64_t at = first_statistic_ + held_.places.position(j);
-      const auto statistic = [&](int i) {
-        return reinterpret_cast<const float*>(a_.by_position[i].data)[at];
-      };
-      return Element{held_.x[j][lane], held_.dy[j][lane],
-                     a_.by_position[0].data != nullptr ? statistic(0) : 0, statistic(1)};
+      return Element{held_.x[j][lane], held_.dy[j][lane], statistics_[0][j], statistics_[1][j]};
     } else {
       return Element{held_.x[j][lane], held_.dy[j][lane], 1, 0};
     }
+  }
+
+  /// Before the tensors, so that all loads are in flight together.
+  TREADLE_DEVICE void read_statistics() {
+    unrolled<2>([&](int i) {
+      statistics_[i] = {};
+      if (a_.by_position[i].data == nullptr) return;
+      const auto* first = reinterpret_cast<const float*>(a_.by_position[i].data) +
+                          first_statistic_ + held_.places.position(0);
+      for_each_vector([&](int j) { statistics_[i][j] = first[j * a_.t.copies]; });
+    });
   }
 
   const LineArguments& a_;
@@ -510,6 +518,7 @@ class ColumnWalk {
   std::byte* local_;
   int copy_;
   std::int64_t first_statistic_ = 0;
+  Lanes<float, vectors> statistics_[2]{};
   Held<Math, Places<N, vectors, F>, Types::all, Extra> held_{};
 };
 

@@ -44,7 +44,7 @@ struct RowKernel {
       return {0, at_least(first - at - j * gap, 0), at_most(last - at - j * gap, lanes)};
     }
     TREADLE_DEVICE std::byte* address(const LineTensor& tensor) const {
-      return tensor.data + line * tensor.outer_bytes + (base + at) * size;
+      return tensor.data + line * tensor.outer_bytes + std::int64_t{base + at} * size;
     }
 
     TREADLE_DEVICE float count() const { return static_cast<float>(end); }
