@@ -21,9 +21,12 @@ list(FILTER sources EXCLUDE REGEX "_interop_test.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 treadle_test_program(treadle_tests ${sources})
 treadle_test(core treadle_tests --gtest_filter=-On/*)
-foreach(engine cpu_avx512 cpu_avx2 cpu_baseline cuda sycl)
+foreach(engine cpu_avx512 cpu_avx2 cpu_baseline cuda)
   treadle_test(${engine} treadle_tests --gtest_filter=On/*/${engine})
 endforeach()
+set(reducing "On/Lines.*/sycl:On/*GroupNorm*/sycl:On/*SubGroups*/sycl:On/*OfReducing/sycl")
+treadle_test(sycl treadle_tests --gtest_filter=On/*/sycl-${reducing})
+treadle_test(sycl_reducing treadle_tests --gtest_filter=${reducing})
 
 treadle_test_program(convert_tests convert/cli_test.cpp convert/generic_test.cpp
                      convert/named_test.cpp convert/types_test.cpp)
@@ -53,13 +56,16 @@ if(TREADLE_SYCL_COMPILER)
   treadle_test(sycl_programs "${sycl_tests}" --gtest_filter=-*Width*)
   set(sycl_cache SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=${PROJECT_BINARY_DIR}/sycl-cache)
   # Not for sycl_programs: DPC++'s disk cache crashes on kernels that use its own bfloat16.
-  set_tests_properties(sycl PROPERTIES ENVIRONMENT "${sycl_cache}")
+  # Kernels compile in a quarter of the time if the OpenCL CPU runtime doesn't vectorize them. Its
+  # emulated sub-groups then fail across barriers, so those that reduce get the narrowest real ones.
+  set_tests_properties(sycl_reducing PROPERTIES COST 1000 ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=4;${sycl_cache}-4")
+  set_tests_properties(sycl PROPERTIES ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=1;${sycl_cache}-1")
 
   # The OpenCL CPU runtime takes its sub-group width from this variable, which the disk cache
   # doesn't know of. Only group normalization and the teams of lines use sub-groups.
   foreach(width 16 32 64)
     treadle_test(sycl_width_${width} "${sycl_tests}" --gtest_filter=*Width*)
-    treadle_test(sycl_norm_${width} treadle_tests --gtest_filter=On/GroupNormData.*/sycl:On/Problems.SubGroups/sycl)
+    treadle_test(sycl_norm_${width} treadle_tests --gtest_filter=On/GroupNormData.*/sycl:On/Problems.SubGroups*/sycl)
     set_tests_properties(
       sycl_width_${width} sycl_norm_${width}
       PROPERTIES ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=${width};${sycl_cache}-${width}")

@@ -3,6 +3,7 @@
 // Checks problem files on every implementation that accepts each problem.
 
 #include <filesystem>
+#include <functional>
 #include <set>
 
 #include "benchdnn/reader.hpp"
@@ -15,10 +16,11 @@ class Problems : public OnEachEngine {
  protected:
   /// Returns the implementations that ran.
   std::set<std::string> check(const std::filesystem::path& file,
-                              const std::vector<cli::TrialOptions>& variants) const {
+                              const std::vector<cli::TrialOptions>& variants,
+                              const std::function<bool(const cli::Case&)>& wanted = {}) const {
     std::set<std::string> ran;
     for (cli::Case problem : cli::read_suite(file)) {
-      if (problem.skip.starts_with("Treadle has no")) continue;
+      if (problem.skip.starts_with("Treadle has no") || (wanted && !wanted(problem))) continue;
       EXPECT_EQ(problem.skip + problem.unsupported, "") << problem.line;
       for (const std::string& name : accepting(problem)) {
         problem.plan_options.only = {name};

@@ -265,7 +265,7 @@ const void* Evaluator<Real>::ahead_of(const Call& call, int step, std::int64_t i
 template <class Real>
 void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t count, const Real* x,
                           int staged_step, const Real* staged) const {
-  if (program_.conversion.keep_bits && steps_[0].table && staged_step < 0) {
+  if (program_.conversion.keep_bits && x == nullptr && steps_[0].table && staged_step < 0) {
     const Access& src = program_.steps[0].operand;
     if (std::byte* to = contiguous(call, program_.dst, index, count)) {
       return gather(call.locate(src), program_.axes_of(src), *steps_[0].table, index, to, count,

@@ -109,21 +109,25 @@ TREADLE_MATH Math math_of(const LineFormula& f) {
   return math;
 }
 
+template <bool Columns, class Math, class Batch>
+TREADLE_MATH void sum_strip(const Math& math, Batch& strip, LineArrays given, LineArrays states,
+                            std::int64_t line, bool merges) {
+  using State = typename Math::State;
+  if constexpr (std::is_same_v<Math, QuickNormalize> && Columns) {
+    auto state = get<State>(states, line);
+    if (merges && math.extend(state, strip)) return put(state, states, line);
+  }
+  const State own = math.sum(strip, get<Given, Columns>(given, line));
+  put<Columns>(merges ? math.merge(get<State, Columns>(states, line), own) : own, states, line);
+}
+
 template <class Math>
 void sum_tile(const LineFormula& f, const LineTile& tile, LineArrays given, LineArrays states,
               bool merges, Upcoming& upcoming) {
-  using State = typename Math::State;
   const auto math = math_of<Math>(f);
   for_each_strip<Math>(
       tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
-        constexpr bool Columns = decltype(columns)::value;
-        if constexpr (std::is_same_v<Math, QuickNormalize> && Columns) {
-          State state = get<State>(states, line);
-          if (merges && math.extend(state, strip)) return put(state, states, line);
-        }
-        const State own = math.sum(strip, get<Given, Columns>(given, line));
-        put<Columns>(merges ? math.merge(get<State, Columns>(states, line), own) : own, states,
-                     line);
+        sum_strip<decltype(columns)::value>(math, strip, given, states, line, merges);
       });
 }
 

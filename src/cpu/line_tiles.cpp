@@ -183,8 +183,10 @@ void Tiles::store() const {
     const Runs to = runs(LineSlots::dst);
     plan_.helpers.turn({tile.out, to.count}, to.length, to.count, spare_, to.length);
   }
-  if (!direct_) put(*plan_.dst, plan_.tiling.is_turned() ? spare_ : tile.out);
-  if (plan_.whole[LineSlots::changed].data(call_) != nullptr) put(*plan_.changed, changed_);
+  if (plan_.dst && !direct_) put(*plan_.dst, plan_.tiling.is_turned() ? spare_ : tile.out);
+  if (plan_.changed && plan_.whole[LineSlots::changed].data(call_) != nullptr) {
+    put(*plan_.changed, changed_);
+  }
 }
 
 void Tiles::finish() const {

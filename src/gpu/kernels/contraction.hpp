@@ -161,14 +161,14 @@ struct BoundProduct {
   }
 };
 
-struct ShortTable {
+struct OutletTable {
   BoundStep steps[most_steps];
   FastAxis axes[most_axes];
 };
 
 /// Where sums go: through the chain to dst, or as one of several parts to scratch.
 struct Outlet {
-  BoundChain<ShortTable, false> chain;
+  BoundChain<OutletTable, false> chain;
   float* parts;
   std::int64_t part_pitch;
   std::int64_t first_index;
@@ -225,7 +225,7 @@ class ProductRoutine : public Routine {
   }
 
   void run(const Call& call) const final {
-    Outlet outlet{BoundChain<ShortTable, false>::of(epilogue_, call),
+    Outlet outlet{BoundChain<OutletTable, false>::of(epilogue_, call),
                   split_.parts > 1 ? call.scratch_at<float>(0) : nullptr, part_pitch(), 0};
     bind_steps(epilogue_, call, outlet.chain.table.steps);
     std::ranges::copy(epilogue_.axes, outlet.chain.table.axes);

@@ -142,6 +142,23 @@ struct LineArguments {
   CommonActivation activation;
 };
 
+/// A work-group's share of the lines and positions.
+struct LineTile {
+  TREADLE_DEVICE LineTile(const LineTiling& t, int number) {
+    const int block = divide(number, t.splits);
+    split = number - block * t.splits;
+    first_line = std::int64_t{block} * t.group_lines;
+    first_position = std::int64_t{split} * t.split_positions;
+    positions =
+        static_cast<int>(clamp<std::int64_t>(t.length - first_position, 0, t.split_positions));
+  }
+
+  std::int64_t first_line;
+  std::int64_t first_position;
+  int split;
+  int positions;
+};
+
 /// The types that a kernel's tensors may have.
 enum class Types : std::uint8_t { f32, halves, floats, all };
 
@@ -261,13 +278,13 @@ TREADLE_DEVICE void activate(const CommonActivation& activation, Lanes<float, N>
 struct NoChain {};
 
 /// Leaves room among a kernel's arguments for the rest.
-struct ShortTable {
+struct LineTable {
   static constexpr std::size_t max_steps = 5;
   static constexpr std::size_t max_axes = 7;
   BoundStep steps[max_steps];
   FastAxis axes[max_axes];
 };
-using ShortChain = BoundChain<ShortTable, false>;
+using ShortChain = BoundChain<LineTable, false>;
 
 /// A thread's batch, in registers. Without `Extra` the call has no extra tensor.
 template <class Math, class Where, Types Set, bool Extra>

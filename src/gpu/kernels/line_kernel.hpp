@@ -3,10 +3,19 @@
 // The two kernels of a `LineProblem`: one goes through the tensor, and the other merges the states
 // that it has left in scratch, where work-groups share a target.
 
-#include "gpu/kernels/line_walks.hpp"
+#include "gpu/kernels/column_walk.hpp"
+#include "gpu/kernels/row_walks.hpp"
 
 namespace treadle::detail::gpu {
 
+/// A walk takes a thread through its lines, in one of the `LineForm`s. It has:
+///   width             how many lines a thread has at a time, from `line` on, if it `exists`
+///   start(round)      moves to the lines of one of its `rounds`
+///   read(batch, last) one of the `batches` of a split
+///   batch(lane)       what was read of a line, as math/lines-inl.hpp takes it
+///   meet(states)      merges those of all threads that share the lines; one of them `leads`
+///   apply(factors)    to what was read
+///   write(epilogue)   stores that
 template <class Math, class Walk, class Epilogue = NoChain>
 struct LineKernel {
   static constexpr int max_threads = Walk::max_threads;

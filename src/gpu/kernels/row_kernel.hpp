@@ -4,7 +4,7 @@
 // has nothing to sum. With no loops and no scratch, this takes half the instructions of
 // `LineKernel`.
 
-#include "gpu/kernels/line_walks.hpp"
+#include "gpu/kernels/row_team.hpp"
 
 namespace treadle::detail::gpu {
 

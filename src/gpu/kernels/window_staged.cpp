@@ -7,7 +7,7 @@
 namespace treadle::detail::gpu {
 
 /// As much of a chain as fits beside the geometry in a kernel's arguments.
-struct ShortTable {
+struct WindowTable {
   static constexpr std::size_t max_steps = 3;
   static constexpr std::size_t max_axes = 4;
 
@@ -264,7 +264,7 @@ struct StagedWindowKernel : StagedWindow {
 namespace {
 
 using window::Fold;
-using ShortChain = BoundChain<ShortTable, false>;
+using ShortChain = BoundChain<WindowTable, false>;
 
 class StagedWindowRoutine final : public Routine {
  public:
@@ -342,8 +342,8 @@ Answer plan_staged_window(const Planner& planner, const WindowProblem& problem) 
   if (!layout.is_plain() && window::is_indexed(problem.fold)) {
     return "with indices it takes no post-ops, and only a dense output";
   }
-  if (layout.epilogue.steps.size() > ShortTable::max_steps ||
-      layout.epilogue.axes.size() > ShortTable::max_axes) {
+  if (layout.epilogue.steps.size() > WindowTable::max_steps ||
+      layout.epilogue.axes.size() > WindowTable::max_axes) {
     return "the post-ops don't fit the kernel's arguments";
   }
   const auto tile =
