@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 #include <optional>
 
 #include "gpu/kernels/line_access.hpp"
@@ -107,7 +108,7 @@ struct LineBinding {
   bool adds_after = false;
   CommonActivation activation;
   /// The epilogue, if it is more than those two.
-  std::optional<Program> chain;
+  std::shared_ptr<const Program> chain;
 };
 
 /// Puts the chain into the binding, as an addition and an activation if `Common` and it is no more.
@@ -122,7 +123,7 @@ void bind_epilogue(const LineProblem& problem, const LineLayout& layout, LineBin
       std::ranges::equal(program.axes_of(rest[0].operand), program.axes_of(program.dst));
   CommonActivation activation;
   if (!Common || is_integer(program.dst.type) || !activation.take(rest.subspan(adds ? 1 : 0))) {
-    binding.chain = std::move(program);
+    binding.chain = std::make_shared<Program>(std::move(program));
     return;
   }
   binding.activation = activation;

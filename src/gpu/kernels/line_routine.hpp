@@ -141,8 +141,10 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
                : R::template variant<RowKernel<Math, Types::halves, F, Residual>>(binding, f);
   };
   constexpr bool takes_residual = LineTraits<Math>::takes_extra && !Math::has_dy;
-  auto v = binding.whole[LineSlots::extra].slot >= 0 ? choose(Constant<takes_residual>{})
-                                                     : choose(Constant<false>{});
+  auto v = choose(Constant<false>{});
+  if constexpr (takes_residual) {
+    if (binding.whole[LineSlots::extra].slot >= 0) v = choose(Constant<true>{});
+  }
   if constexpr (std::is_same_v<Math, SoftmaxMath>) {
     if (type != DType::f32 && binding.shape.length > usual_threads * v.facts.held) {
       v = R::template variant<RowKernel<Math, Types::halves, F, false, true>>(binding, f);
@@ -203,9 +205,11 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
       variants.push_back(R::template walking<ColumnWalk<Math, column_lanes, Extra>>(binding, f));
     }
   };
-  if constexpr (!Traits::heavy) {
-    binding.whole[LineSlots::extra].slot >= 0 ? add_aligned(Constant<Traits::takes_extra>{})
+  if constexpr (Traits::takes_extra) {
+    binding.whole[LineSlots::extra].slot >= 0 ? add_aligned(Constant<true>{})
                                               : add_aligned(Constant<false>{});
+  } else if constexpr (!Traits::heavy) {
+    add_aligned(Constant<false>{});
   }
   variants.push_back(R::template walking<ColumnWalk<Math, 1>>(binding, f));
   if constexpr (std::is_same_v<typename Math::Number, float>) {
