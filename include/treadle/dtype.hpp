@@ -7,7 +7,7 @@
 
 namespace treadle {
 
-/// The type of a tensor's elements. Only reorder takes e4m3, e5m2 and f64.
+/// The type of a tensor's elements. Only reorder takes f64, and only it and matmul fp8.
 enum class DType : std::uint8_t { f32, bf16, f16, s32, s8, u8, e4m3, e5m2, f64 };
 
 /// Bytes an element.

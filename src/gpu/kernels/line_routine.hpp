@@ -136,9 +136,10 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
     return found;
   }
   const auto choose = [&]<bool Residual>(Constant<Residual>) {
-    return type == DType::f32
-               ? R::template variant<RowKernel<Math, Types::f32, F, Residual>>(binding, f)
-               : R::template variant<RowKernel<Math, Types::halves, F, Residual>>(binding, f);
+    using Wide = RowKernel<Math, Types::f32, F, Residual>;
+    using Narrow = RowKernel<Math, Types::halves, F, Residual>;
+    if (type == DType::f32) return R::template variant<Wide>(binding, f);
+    return R::template variant<Narrow>(binding, f);
   };
   constexpr bool takes_residual = LineTraits<Math>::takes_extra && !Math::has_dy;
   auto v = choose(Constant<false>{});
@@ -196,11 +197,11 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
   }
 
   const auto add_aligned = [&]<bool Extra>(Constant<Extra>) {
-    if (const std::optional<Types> types = binding.row_types()) {
-      variants.push_back(
-          types == Types::f32
-              ? R::template walking<RowWalk<Math, Types::f32, Extra>>(binding, f)
-              : R::template walking<RowWalk<Math, Types::halves, Extra>>(binding, f));
+    const std::optional<Types> types = binding.row_types();
+    if (types == Types::f32) {
+      variants.push_back(R::template walking<RowWalk<Math, Types::f32, Extra>>(binding, f));
+    } else if (types) {
+      variants.push_back(R::template walking<RowWalk<Math, Types::halves, Extra>>(binding, f));
     } else if (layout.inner > 1 && binding.is_in_vectors(column_lanes)) {
       variants.push_back(R::template walking<ColumnWalk<Math, column_lanes, Extra>>(binding, f));
     }
