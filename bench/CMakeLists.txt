@@ -2,7 +2,6 @@
 find_library(onednn dnnl PATHS "${TREADLE_ONEDNN_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS onednn/*.cpp)
 add_executable(onednn_peer ${sources})
-target_compile_options(onednn_peer PRIVATE -O0)
 target_include_directories(onednn_peer SYSTEM PRIVATE "${TREADLE_ONEDNN_PREFIX}/include")
 target_link_libraries(onednn_peer PRIVATE treadle_cli fmt::fmt-header-only ${onednn})
 # Its build needs the libstdc++ beside it.
