@@ -41,7 +41,9 @@ function(treadle_add_sycl name output)
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}_${stem}.o")
     add_custom_command(
       OUTPUT "${object}"
-      COMMAND "${TREADLE_SYCL_COMPILER}" ${flags} -std=c++20 -fPIC -fvisibility=hidden -DNDEBUG -Wall
+      # ccache goes by the dependency file here, since DPC++'s preprocessed output names temporary files.
+      COMMAND ${CMAKE_COMMAND} -E env CCACHE_DEPEND=1 ${CMAKE_CXX_COMPILER_LAUNCHER}
+              "${TREADLE_SYCL_COMPILER}" ${flags} -std=c++20 -fPIC -fvisibility=hidden -DNDEBUG -Wall
               -Wextra -fno-sycl-id-queries-fit-in-int ${defines} ${arg_COMPILE} "${includes}" -MD
               -MF "${object}.d" -c "${source}" -o "${object}"
       DEPENDS "${source}"
