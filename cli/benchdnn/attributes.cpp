@@ -144,11 +144,18 @@ void accept(std::string_view /*item*/) {}
 
 }  // namespace
 
+MathMode read_math_mode(std::string_view text) {
+  // What follows a colon lets integer weights be widened, which Treadle always does.
+  return static_cast<MathMode>(
+      read_choice(read_items(text, 2)[0], {"strict", "tf32", "f16", "bf16", "any"}));
+}
+
 std::vector<Option> attribute_options() {
   return {{"attr-scales", "", check_entries<DType::f32>},
           {"attr-zero-points", "", check_entries<DType::s32>},
           {"attr-precomputed-reductions", "", accept},
           {"attr-post-ops", "", check_post_ops},
+          {"attr-fpmath", "strict", valid<read_math_mode>},
           {"attr-dropout", "", accept},
           {"attr-rounding-mode", "", valid<read_rounding_entry>}};
 }

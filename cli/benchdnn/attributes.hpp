@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "benchdnn/driver.hpp"
+#include "treadle/math_mode.hpp"
 #include "treadle/numeric/rounding.hpp"
 #include "treadle/post_ops.hpp"
 #include "treadle/quantization.hpp"
@@ -13,6 +14,9 @@
 namespace treadle::cli::benchdnn {
 
 std::vector<Option> attribute_options();
+
+/// Reads the value of --attr-fpmath.
+MathMode read_math_mode(std::string_view text);
 
 PostOps read_post_ops(Combination& given, const TensorDesc& dst);
 

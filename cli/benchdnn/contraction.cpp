@@ -71,6 +71,7 @@ Case read_layer(Combination& given, detail::Layer& layer, const Dims& src, const
   layer.src = read_tensor(given, 0, src, types);
   layer.weights = read_weights(given, weights, src.size(), types);
   layer.dst = read_tensor(given, 2, dst, types);
+  layer.math = read_math_mode(given["attr-fpmath"]);
   const auto bias_type = read_type(given["bia-dt"]);
   if (bias_type || lowercase(given["dir"]).ends_with('b')) {
     layer.bias = TensorDesc({dst[1]}, bias_type.value_or(DType::f32));

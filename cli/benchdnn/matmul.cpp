@@ -52,6 +52,7 @@ Case make(Combination& given) {
     }
     op.bias = TensorDesc(dims, *type);
   }
+  op.math = read_math_mode(given["attr-fpmath"]);
   op.post_ops = read_post_ops(given, op.dst);
   const AxisMask columns = per_axis(m + 1);
   read_quantization(given,

@@ -33,7 +33,7 @@ struct OptionWord {
   /// benchdnn's options that cannot change a result here. The command reads --engine itself.
   bool is_ignored() const {
     static const Items names = split(
-        "allow-enum-tags-only attr-acc-mode attr-deterministic attr-fpmath attr-same-pd-check "
+        "allow-enum-tags-only attr-acc-mode attr-deterministic attr-same-pd-check "
         "attr-scratchpad canonical check-ref-impl cold-cache cpu-isa-hints ctx-exe ctx-init engine "
         "execution-mode fast-ref fast-ref-gpu fix-times-per-prb max-ms-per-prb mem-check "
         "memory-kind mode mode-modifier num-streams perf-template repeats-per-prb "

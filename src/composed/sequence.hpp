@@ -49,7 +49,11 @@ class Composer {
     PlanOptions options = options_;
     options.exclude.emplace_back(excluded);
     const Planner planner{device_, options};
-    sequence_->parts_.push_back({std::move(Choice(planner).ask_list(problem).routine)});
+    add_routine(std::move(Choice(planner).ask_list(problem).routine));
+  }
+  /// A part that is planned already; null if it was refused.
+  void add_routine(std::unique_ptr<const Routine> routine) {
+    sequence_->parts_.push_back({std::move(routine)});
   }
 
   Answer answer();

@@ -115,20 +115,6 @@ Product lower_matmul(const ContractionProblem& problem) {
   return product;
 }
 
-/// Pixel y and tap k of a product meet a's position `first` + y * `pixel_step` + k * `tap_step`.
-/// They are position `first_pixel` + y * `pixel_period` of their tensor, and likewise for taps.
-struct Phase {
-  std::int64_t pixels;
-  std::int64_t taps;
-  std::int64_t first;
-  std::int64_t pixel_step;
-  std::int64_t tap_step;
-  std::int64_t first_pixel = 0;
-  std::int64_t pixel_period = 1;
-  std::int64_t first_tap = 0;
-  std::int64_t tap_period = 1;
-};
-
 std::vector<Phase> phases_of(Form form, const Slide& slide, std::int64_t pixels,
                              std::int64_t taps) {
   const auto [stride, dilation, padding] = slide;
@@ -221,6 +207,7 @@ Product lower_window(const ContractionProblem& problem, std::span<const Phase> p
     product.b.offset += phase.first_tap * distance(weights, tap_axis);
   }
   if (!of_weights) product.row_loops.push_back({0, 1, a.dims()[0]});
+  product.phases.assign(phases.rbegin(), phases.rend());
 
   const bool is_packed = product.packing.columns > 0;
   if (product.bounds.guards == 0 && !is_packed) {

@@ -45,6 +45,20 @@ std::int64_t count(std::span<const Extent> axes);
 /// The offsets of the flat index `index`. Its size is what is left of the innermost axis.
 Extent offsets(std::span<const Extent> axes, std::int64_t index);
 
+/// Pixel y and tap k of a product meet a's position `first` + y * `pixel_step` + k * `tap_step`.
+/// They are position `first_pixel` + y * `pixel_period` of their tensor, and likewise for taps.
+struct Phase {
+  std::int64_t pixels;
+  std::int64_t taps;
+  std::int64_t first;
+  std::int64_t pixel_step;
+  std::int64_t tap_step;
+  std::int64_t first_pixel = 0;
+  std::int64_t pixel_period = 1;
+  std::int64_t first_tap = 0;
+  std::int64_t tap_period = 1;
+};
+
 /// The innermost part of an epilogue's flat index.
 enum class Along : std::uint8_t {
   columns,  ///< (batch, row, column)
@@ -74,8 +88,14 @@ struct Product {
   std::vector<Loop> batch_loops;
   std::vector<Loop> row_loops;
   Loop column_loop;
+  /// A window's spatial axes before any were merged, innermost first.
+  std::vector<Phase> phases;
 
   bool is_bias_gradient() const { return b.slot < 0; }
+  /// Rows and terms have one axis each, and never leave a.
+  bool is_plain() const {
+    return bounds.guards == 0 && count(rows) == rows[0].size && count(terms) == terms[0].size;
+  }
   /// The way in which dst's neighbouring elements lie, of columns and rows.
   Along along() const;
   Program epilogue(const ContractionProblem& problem, Along order) const;

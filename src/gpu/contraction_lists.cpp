@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "composed/contraction.hpp"
+#include "gpu/contraction_entries.hpp"
 #include "gpu/contraction_tiling.hpp"
 #include "gpu/lists.hpp"
 
@@ -75,27 +76,46 @@ Answer by_elements(const DeviceFacts& facts, const ContractionProblem& problem,
 
 template <auto PlanProduct>
 Answer plan_by(const Planner& planner, const ContractionProblem& problem) {
+  return plan_each_product(planner, problem, [&](const Product& product) {
+    return PlanProduct(facts_of(planner), problem, product);
+  });
+}
+
+constexpr Entry<ContractionProblem> contraction_list[] = {
+    {"depthwise", plan_depthwise},
+    {"gemm", plan_gemm},
+    {"direct", plan_direct},
+    {"composed", composed::plan_contraction},
+};
+constexpr Entry<PeakProblem> peak_list[] = {{"gemm", plan_peak}};
+
+}  // namespace
+
+Answer plan_each_product(const Planner& planner, const ContractionProblem& problem,
+                         const std::function<Answer(const Product&)>& plan) {
   if (const char* obstacle = product_obstacle(problem)) return obstacle;
   if (!problem.desc(problem.b.slot).blocks().empty()) return "the weights are blocked";
   std::vector<std::unique_ptr<const Routine>> routines;
   for (const Product& product : lower(problem)) {
-    Answer answer = (product.is_bias_gradient() ? by_elements : PlanProduct)(facts_of(planner),
-                                                                             problem, product);
+    Answer answer = product.is_bias_gradient() ? by_elements(facts_of(planner), problem, product)
+                                               : plan(product);
     if (!answer.routine) return answer;
     routines.push_back(std::move(answer.routine));
   }
   return std::make_unique<Products>(std::move(routines));
 }
 
-constexpr Entry<ContractionProblem> contraction_list[] = {
-    {"depthwise", plan_by<by_depthwise>},
-    {"gemm", plan_by<by_tiles>},
-    {"direct", plan_by<by_elements>},
-    {"composed", composed::plan_contraction},
-};
-constexpr Entry<PeakProblem> peak_list[] = {{"gemm", plan_peak}};
+Answer plan_depthwise(const Planner& planner, const ContractionProblem& problem) {
+  return plan_by<by_depthwise>(planner, problem);
+}
 
-}  // namespace
+Answer plan_gemm(const Planner& planner, const ContractionProblem& problem) {
+  return plan_by<by_tiles>(planner, problem);
+}
+
+Answer plan_direct(const Planner& planner, const ContractionProblem& problem) {
+  return plan_by<by_elements>(planner, problem);
+}
 
 void add_contraction_lists(Lists& lists) {
   lists.add(contraction_list);

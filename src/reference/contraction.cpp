@@ -56,6 +56,9 @@ class Values {
 /// A sum of products. It has four parts only so that their additions overlap.
 class Products {
  public:
+  /// `term_error` is the share of each term that tensor cores may lose.
+  explicit Products(double term_error) : term_error_(term_error) {}
+
   void add(const double* x, const double* y, std::int64_t count) {
     std::array<double, 4> sums{};
     std::array<double, 4> magnitudes{};
@@ -80,15 +83,27 @@ class Products {
 
   /// `roundings` is how often each term is rounded beyond its product.
   Estimate estimate(int roundings = 0) const {
-    const double more = std::isfinite(magnitude_) ? roundings * 0x1p-24 * magnitude_ : 0;
+    const double more =
+        std::isfinite(magnitude_) ? (roundings * 0x1p-24 + term_error_) * magnitude_ : 0;
     return {sum_, sum_error(terms_, magnitude_) + more};
   }
 
  private:
+  double term_error_;
   double sum_ = 0;
   double magnitude_ = 0;
   std::int64_t terms_ = 0;
 };
+
+/// What the contract lets tensor cores lose of a term. Where `math` allows it, each factor is
+/// rounded to tf32's 11 bits. Products of fp8 are exact, but up to 128 are added up in 14 bits.
+double term_error(const Job& job, int first, int second, MathMode math) {
+  const auto both = [&](const auto& holds) {
+    return holds(job.desc(first).dtype()) && holds(job.desc(second).dtype());
+  };
+  const bool fp8 = both([](DType type) { return type == DType::e4m3 || type == DType::e5m2; });
+  return fp8 || (math != MathMode::strict && !both(is_integer)) ? 0x1p-10 : 0;
+}
 
 /// From the products of a forward pass to its result.
 Estimate finish(const Job& job, const PostOps& post_ops, Products products, const Dims& position,
@@ -181,6 +196,7 @@ void compute_activations(const Layer& layer, const Job& job) {
   const Values weights(job, Slot::weights, meeting.out_axis + (forward ? 1 : 0));
   const std::int64_t written_channels = forward ? meeting.outputs : meeting.inputs;
   const std::int64_t summed_channels = forward ? meeting.inputs : meeting.outputs;
+  const double error = term_error(job, read, Slot::weights, layer.math);
   job.fill(forward ? Slot::dst : Slot::src, [&](const Dims& position) {
     const std::int64_t group = position[1] / written_channels;
     const std::int64_t channel = position[1] % written_channels;
@@ -189,7 +205,7 @@ void compute_activations(const Layer& layer, const Job& job) {
     Dims there = job.desc(read).dims();
     there[0] = position[0];
     there[1] = group * summed_channels;
-    Products products;
+    Products products(error);
     for_each_point(tap, layer.weights.dims(), meeting.out_axis + 2, [&] {
       if (!meeting.find(position, !forward, tap, there)) return;
       products.add(data.at(there), weights.at(tap), summed_channels);
@@ -209,13 +225,14 @@ void compute_parameters(const Layer& layer, const Job& job) {
     position[1] = channel;
     return position;
   };
+  const double error = term_error(job, Slot::src, Slot::dst, layer.math);
   job.fill(Slot::weights, [&](const Dims& position) {
     const bool grouped = meeting.out_axis == 1;
     const std::int64_t output = grouped ? position[0] * meeting.outputs + position[1] : position[0];
     const std::int64_t group = output / meeting.outputs;
     Dims y = first_of(layer.dst.dims(), output);
     Dims x = first_of(layer.src.dims(), group * meeting.inputs + position[meeting.out_axis + 1]);
-    Products products;
+    Products products(error);
     for_each_point(y, layer.dst.dims(), 2, [&] {
       if (meeting.find(y, false, position, x)) products.add(src.at(x), diff_dst.at(y), samples);
     });
@@ -225,7 +242,7 @@ void compute_parameters(const Layer& layer, const Job& job) {
   const std::vector<double> ones(samples, 1);
   job.fill(Slot::bias, [&](const Dims& position) {
     Dims y = first_of(layer.dst.dims(), position[0]);
-    Products products;
+    Products products(0);
     for_each_point(y, layer.dst.dims(), 2,
                    [&] { products.add(diff_dst.at(y), ones.data(), samples); });
     return products.estimate();
@@ -244,11 +261,12 @@ void compute(const Matmul& op, const Job& job) {
   const int m = op.dst.rank() - 2;
   const Values src(job, Slot::src, m + 1);
   const Values weights(job, Slot::weights, m);
+  const double error = term_error(job, Slot::src, Slot::weights, op.math);
   job.fill(Slot::dst, [&](const Dims& position) {
     Dims row = position;
     Dims column = position;
     row[m + 1] = column[m] = 0;
-    Products products;
+    Products products(error);
     products.add(src.at(row), weights.at(column), op.src.dims()[m + 1]);
     return finish(job, op.post_ops, products, position, position);
   });

@@ -8,10 +8,10 @@
 #include <limits>
 
 #include "core/fail.hpp"
+#include "gpu/cuda/device.hpp"
 #include "gpu/lists.hpp"
 
 namespace treadle::detail::gpu {
-namespace {
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
@@ -20,35 +20,7 @@ void check(cudaError_t status, const char* doing) {
        "cuda: {} failed: {}", doing, cudaGetErrorString(status));
 }
 
-/// Makes a device the thread's current one, for as long as it lives.
-class OnDevice {
- public:
-  explicit OnDevice(int index) : index_(index) {
-    cudaGetDevice(&callers_);
-    if (callers_ != index_) cudaSetDevice(index_);
-  }
-  ~OnDevice() {
-    if (callers_ != index_) cudaSetDevice(callers_);
-  }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-
- private:
-  int index_;
-  int callers_ = 0;
-};
-
-/// Lets the thread allocate and free while a stream is being captured.
-class OutsideCapture {
- public:
-  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
+namespace {
 
 class Event {
  public:
@@ -62,9 +34,9 @@ class Event {
   cudaEvent_t event_ = nullptr;
 };
 
-class CudaDevice final : public GpuDevice {
+class CudaDevice final : public NvidiaDevice {
  public:
-  explicit CudaDevice(int index);
+  explicit CudaDevice(int number);
 
   void* allocate(std::size_t bytes) const override {
     const OnDevice current(index);
@@ -88,7 +60,6 @@ class CudaDevice final : public GpuDevice {
     return static_cast<const CudaDevice&>(other).index == index;
   }
 
-  const int index;
   std::size_t cache_bytes = 0;
   /// Whether a launch can overlap the end of the kernel before it.
   bool overlaps_launches = false;
@@ -185,7 +156,8 @@ int device_count() {
   return count;
 }
 
-CudaDevice::CudaDevice(int index) : index(index) {
+CudaDevice::CudaDevice(int number) {
+  index = number;
   if (const int count = device_count(); index >= count) {
     fail(ErrorCode::unavailable, "engine: the device is cuda:{}; there are only {}", index, count);
   }
@@ -203,12 +175,16 @@ CudaDevice::CudaDevice(int index) : index(index) {
   name = text("cuda:{}", index);
   description = text("{}, sm_{}{}, {} GiB", std::string_view(device.name), device.major,
                      device.minor, device.totalGlobalMem >> 30);
+  add_nvidia_lists(lists);  // Of two lists of one kind, the first holds.
   add_lists(lists);
   facts = {.multiprocessors = device.multiProcessorCount,
            .max_threads = device.maxThreadsPerBlock,
            .local_bytes = device.sharedMemPerBlock,
            .has_f64 = true,
            .max_cluster = hopper && device.clusterLaunch != 0 ? 8 : 1};
+  tensor_facts = {.multiprocessors = device.multiProcessorCount,
+                  .local_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
+                  .has_wgmma = hopper && device.major == 9};
   cache_bytes = device.l2CacheSize;
   overlaps_launches = hopper;
 }
@@ -235,6 +211,12 @@ std::shared_ptr<Device> open(int index) { return std::make_shared<CudaDevice>(st
 
 void launch_entry(Queue& queue, const void* function, const void* parameter, const Grid& grid) {
   static_cast<CudaQueue&>(queue).launch(function, parameter, grid);
+}
+
+void allow_all_local_memory(const void* function, const tensor::Facts& facts) {
+  check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             facts.local_bytes),
+        "raising a kernel's local memory");
 }
 
 extern "C" TREADLE_API const Driver* treadle_driver() {
