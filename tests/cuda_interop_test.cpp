@@ -44,6 +44,45 @@ TEST_P(CudaInterop, AChainReplaysFromAGraph) {
   cudaStreamDestroy(own);
 }
 
+// A strided transposed convolution and a long matmul are several launches each.
+TEST_P(CudaInterop, EveryContractionReplaysFromAGraph) {
+  const Stream own(engine());
+  const auto desc = [](const Dims& dims) {
+    return TensorDesc(dims, DType::f16, Layout::channels_last);
+  };
+  const ConvolutionBackwardData spread{.diff_src = desc({2, 32, 8, 8}),
+                                       .weights = desc({32, 32, 2, 2}),
+                                       .diff_dst = desc({2, 32, 4, 4}),
+                                       .strides = {2, 2}};
+  const Matmul total{.src = {{1, 4096}, DType::f16},
+                     .weights = {{4096, 8}, DType::f16},
+                     .dst = {{1, 8}, DType::f32}};
+  const Buffer ones = upload(std::vector(std::size_t{4096} * 8, convert<half>(1.0F)));
+  const Buffer x = poisoned<half>(spread.diff_dst.elements());
+  const Buffer y = poisoned<half>(4096);
+  const Buffer z = poisoned<float>(8);
+  for_each_plan(spread, [&](const auto& first) {
+    for_each_plan(total, [&](const auto& second) {
+      ASSERT_EQ(cudaStreamBeginCapture(cuda_stream(own), cudaStreamCaptureModeGlobal), cudaSuccess);
+      first(own, {.diff_src = y.data(), .weights = ones.data(), .diff_dst = x.data()});
+      second(own, {.src = y.data(), .weights = ones.data(), .dst = z.data()});
+      cudaGraph_t graph = nullptr;
+      ASSERT_EQ(cudaStreamEndCapture(cuda_stream(own), &graph), cudaSuccess);
+      cudaGraphExec_t runnable = nullptr;
+      ASSERT_EQ(cudaGraphInstantiate(&runnable, graph, 0), cudaSuccess);
+      for (const float value : {1.0F, -3.0F}) {
+        const std::vector values(spread.diff_dst.elements(), convert<half>(value));
+        own.copy(x.data(), values.data(), x.bytes());
+        ASSERT_EQ(cudaGraphLaunch(runnable, cuda_stream(own)), cudaSuccess);
+        own.wait();
+        EXPECT_EQ(download<float>(z), std::vector(8, value * 32 * 4096));
+      }
+      cudaGraphExecDestroy(runnable);
+      cudaGraphDestroy(graph);
+    });
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(On, CudaInterop, testing::Values("cuda"), engine_label);
 
 }  // namespace

@@ -115,7 +115,9 @@ Case Settings::make(Combination& given) const {
   try {
     Case problem = driver_->make(given);
     for (const auto& [option, value] : given.values) {
-      if (option.starts_with("attr-") && !value.empty() && !given.used.contains(option)) {
+      // A math mode only permits, so every operation honours it.
+      if (option.starts_with("attr-") && option != "attr-fpmath" && !value.empty() &&
+          !given.used.contains(option)) {
         unsupported("this operation takes no --{}", option);
       }
     }

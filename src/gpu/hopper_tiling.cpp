@@ -1,6 +1,7 @@
 #include "gpu/hopper_tiling.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace treadle::detail::gpu::tensor {
@@ -40,44 +41,57 @@ bool lay_out(const Facts& facts, const BoxedProduct& boxed, HopperCut& cut) {
 struct Load {
   double batches;
   double outputs;
+  /// The phases of a transposed convolution are launches that run side by side.
+  double siblings;
   double epilogue;  ///< Cycles for a chunk.
   bool fp8;
 };
 
-double epilogue_cycles(const ContractionProblem& problem, const Product& product) {
-  double cycles = 500 + 50 * size_of(product.dst.type);
+Load load_of(const ContractionProblem& problem, const Product& product, bool has_usual_chain) {
+  const auto batches = static_cast<double>(count(product.batch));
+  double siblings = 1;
+  for (const Phase& phase : product.phases) siblings *= phase.pixel_period;
+  double epilogue = 750 + 75 * size_of(product.dst.type);
   for (const Step& step : problem.chain) {
     const bool is_cheap = step.eltwise == EltwiseAlg::relu || step.eltwise == EltwiseAlg::linear;
-    cycles += step.has_operand() ? 200 : is_cheap ? 50 : 700;
+    epilogue += step.has_operand() ? 300 : is_cheap ? 75 : 1050;
   }
-  return cycles;
+  return {batches, batches * count(product.rows) * product.columns.size, siblings,
+          has_usual_chain ? epilogue : 2.5 * epilogue, is_fp8(operands_of(problem, product))};
 }
 
-/// In cycles, as fitted to an H100's times.
+/// In cycles. The constants were fitted to an H100's times for every tiling of 57 products, on
+/// which the tiling with the least estimate is within 2% of the fastest, on average.
 double estimate(const Facts& facts, const Load& load, const BoxedProduct& boxed,
                 const HopperCut& cut) {
-  const double groups = cut.alternate ? 1 : 2;
-  const double columns = cut.rings[1].tile_lines;
-  const double items = load.batches * cut.tiles[0] * cut.tiles[1] * cut.cluster() * cut.parts.count;
-  const double waves = parts_of(static_cast<std::int64_t>(items), facts.multiprocessors);
-  const double busy = std::min<double>(items, facts.multiprocessors);
-  const double first = cut.rings[0].slot_bytes / static_cast<double>(boxed.sides[0].reuse);
-  const double second = cut.rings[1].slot_bytes / static_cast<double>(boxed.sides[1].reuse);
-  // A step is bound by the multipliers, by local memory, or by the second-level cache.
-  const double multiplying = groups * columns * 2;
-  const double local = groups * (block_lines + columns) + (first + second) / box_row_bytes;
-  const double copying =
-      (first / cut.rings[0].sharers + second / cut.rings[1].sharers) / std::min(60.0, 4500 / busy);
+  const double multiprocessors = facts.multiprocessors;
+  const double jobs = load.batches * cut.tiles[0] * cut.tiles[1] * cut.cluster() * cut.parts.count;
+  const double waves = std::ceil(jobs / multiprocessors);
+  const double rounds =
+      std::ceil(std::min(jobs, multiprocessors) * load.siblings / multiprocessors);
+  const double busy = jobs * load.siblings / waves / rounds;
+
+  // A step is bound by the multipliers, by the second-level cache, or by starting its copies.
+  const auto& [narrow, wide] = cut.rings;
+  const double multiplying = wide.tile_lines * (!cut.alternate ? 4.08 : load.fp8 ? 3.06 : 2.04);
+  const double bytes = 1.0 * narrow.slot_bytes / (boxed.sides[0].reuse * narrow.sharers) +
+                       1.0 * wide.slot_bytes / (boxed.sides[1].reuse * wide.sharers);
+  const double starting = 140 + 75 * std::max(narrow.boxes, wide.boxes);
+  const auto fourth = [](double x) { return x * x * x * x; };
   const double step =
-      std::max({multiplying, local, copying, load.fp8 && cut.alternate ? 2 * multiplying : 200.0});
-  const double loop = step * cut.parts.steps;
-  const double epilogue = columns / chunk_columns *
-                          ((cut.parts.count > 1 ? 700 : load.epilogue) + (cut.turned ? 100 : 0));
-  const double joining = cut.parts.count > 1 ? 4000 + cut.parts.count * load.outputs / 300 : 0;
-  const double all = cut.alternate
-                         ? loop + epilogue + (waves - 1) * std::max(loop, (loop + epilogue) / 2)
-                         : waves * (loop + 1.3 * epilogue);
-  return all + joining + (cut.cluster() > 1 ? 500 : 0);
+      std::sqrt(std::sqrt(fourth(multiplying) + fourth(bytes * busy / 7300) + fourth(starting)));
+  const double loop = 1330 + step * cut.parts.steps;
+
+  const bool has_parts = cut.parts.count > 1;
+  const double chunk = (has_parts ? 1050 : load.epilogue) + (cut.turned ? 175 : 0);
+  const double epilogue = chunk * wide.tile_lines / chunk_columns;
+  constexpr double crowding = 1.27;  // When both groups are at work.
+  const double all =
+      cut.alternate
+          ? loop + epilogue + (waves - 1) * std::max(loop, crowding * (loop + epilogue) / 2)
+          : waves * (loop + crowding * epilogue);
+  const double joining = has_parts ? 11800 + cut.parts.count * load.outputs / 400 : 0;
+  return rounds * (all + (cut.cluster() > 1 ? 7100 : 4000)) + load.siblings * joining;
 }
 
 }  // namespace
@@ -85,16 +99,13 @@ double estimate(const Facts& facts, const Load& load, const BoxedProduct& boxed,
 std::optional<HopperTiling> choose_hopper_tiling(const Facts& facts,
                                                  const ContractionProblem& problem,
                                                  const Product& product, bool has_usual_chain) {
-  const auto batches = static_cast<double>(count(product.batch));
-  const Load load{batches, batches * count(product.rows) * product.columns.size,
-                  epilogue_cycles(problem, product) * (has_usual_chain ? 1 : 4),
-                  is_fp8(operands_of(problem, product))};
+  const Load load = load_of(problem, product, has_usual_chain);
   const std::int64_t affordable = most_parts(problem, product);
   std::optional<HopperTiling> best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const BoxedProduct& boxed, HopperCut cut) {
     if (!lay_out(facts, boxed, cut)) return;
-    const double tiles = batches * cut.tiles[0] * cut.tiles[1];
+    const double tiles = load.batches * cut.tiles[0] * cut.tiles[1];
     if (tiles > index_limit) return;
     const auto filling = static_cast<std::int64_t>(facts.multiprocessors / cut.cluster() / tiles);
     const std::int64_t most = std::min({filling, affordable, boxed.steps / 4});
@@ -121,6 +132,9 @@ std::optional<HopperTiling> choose_hopper_tiling(const Facts& facts,
         cut.rings[0].tile_lines = block_lines * (cut.alternate ? 1 : 2);
         cut.rings[1].tile_lines = block_lines * (widest - number / 4);
         cut.rings[shared].sharers = 1 + number % 2;
+        // Only the largest tiles gain from sharing their copies.
+        if (cut.cluster() > 1 && (cut.alternate || cut.rings[1].tile_lines < 3 * block_lines))
+          continue;
         consider(*boxed, cut);
       }
     }

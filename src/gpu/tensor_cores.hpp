@@ -60,6 +60,11 @@ std::optional<Operands> operands_of(DType first, DType second, MathMode math);
 /// Whether a is side 1.
 inline bool is_swapped(const Product& product) { return product.along() == Along::rows; }
 
+inline double multiplications(const Product& product) {
+  return static_cast<double>(count(product.batch)) * count(product.rows) * product.columns.size *
+         count(product.terms);
+}
+
 /// The product's instruction. It must have no `tensor_obstacle`.
 Operands operands_of(const ContractionProblem& problem, const Product& product);
 

@@ -97,20 +97,39 @@ struct JoinKernel {
   static constexpr int min_resident = 4;
 
   Outlet outlet;
-  FlatRange<quad> range;
-  std::int64_t parts;
+  std::int64_t count;
+  int parts;
+  /// Up to 16 threads share a quad's parts, since each waits long for its loads.
+  int slice_bits;
 
-  TREADLE_DEVICE void operator()(Item item, std::byte*) const {
-    const Window<quad> window = range.window(item);
-    if (window.empty()) return;
-    Lanes<float, quad> sums{};
-#pragma unroll 4
-    for (std::int64_t part = 0; part < parts; ++part) {
-      const auto x = widen<float>(*reinterpret_cast<const Raw<4, quad>*>(
-          outlet.parts + part * outlet.part_pitch + window.start));
-      unrolled<quad>([&](int i) { sums[i] += x[i]; });
+  TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
+    using Sums = Lanes<float, quad>;
+    const int slices = 1 << slice_bits;
+    const int quads = usual_threads >> slice_bits;
+    const int slice = (item.thread() << slice_bits) / usual_threads;
+    const auto window = Window<quad>::within(
+        (std::int64_t{item.group()} * quads + (item.thread() - slice * quads)) * quad, count);
+    Sums sums{};
+    const auto add = [&](const Sums& x) { unrolled<quad>([&](int i) { sums[i] += x[i]; }); };
+    constexpr int in_flight = 8;
+    for (int first = slice; first < parts && !window.empty(); first += in_flight * slices) {
+      Lanes<Raw<4, quad>, in_flight> raw{};
+      unrolled<in_flight>([&](int i) {
+        const int part = first + i * slices;
+        if (part < parts)
+          raw[i] = *reinterpret_cast<const Raw<4, quad>*>(outlet.parts + part * outlet.part_pitch +
+                                                          window.start);
+      });
+      unrolled<in_flight>([&](int i) { add(widen<float>(raw[i])); });
     }
-    outlet.chain.run(sums, window);
+    if (slices > 1) {
+      auto* const shared = reinterpret_cast<Sums*>(local);
+      shared[item.thread()] = sums;
+      item.barrier();
+      for (int other = 1; slice == 0 && other < slices; ++other)
+        add(shared[other * quads + item.thread()]);
+    }
+    if (slice == 0 && !window.empty()) outlet.chain.run(sums, window);
   }
 };
 
@@ -181,8 +200,10 @@ Answer peak_routine(std::int64_t operations, Sum factor) {
 }  // namespace
 
 void join_parts(Queue& queue, Outlet outlet, std::int64_t count, std::int64_t parts) {
-  const JoinKernel kernel{outlet, {count, outlet.parts, sizeof(float)}, parts};
-  launch(queue, kernel, kernel.range.grid());
+  const int slice_bits = parts > 64 ? 4 : parts > 16 ? 2 : 0;
+  launch(queue, JoinKernel{outlet, count, static_cast<int>(parts), slice_bits},
+         {.groups = parts_of(count, (usual_threads >> slice_bits) * quad),
+          .local_bytes = usual_threads * quad * sizeof(float)});
 }
 
 std::unique_ptr<Routine> direct_routine(const ContractionProblem& problem, const Product& product,

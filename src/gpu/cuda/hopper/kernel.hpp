@@ -1,7 +1,7 @@
 #pragma once
 
-// A persistent work-group. Two warps each have the copy engine fill one side's ring, and two groups
-// of four warps multiply and run the epilogue.
+// A persistent work-group. For each side two warps have the copy engine fill its ring, and two
+// groups of four warps multiply and run the epilogue.
 //
 // There is one kernel for all types and tiles: only the short loop over steps exists for each.
 
@@ -18,8 +18,12 @@ struct Feed {
   Ring ring;
   Divisor<int> slots;
   Divisor<int> reuse;
-  int shift_bytes;
-  int window_rank;  ///< 0 for a plain box.
+  CopyKind kind;
+  // The ring again, in the units that `wgmma` counts.
+  std::uint32_t shift_units;
+  std::uint32_t end_of_shifts;
+  std::uint32_t slot_units;
+  std::uint32_t ring_units;
 };
 
 /// A work-group's tile, and its steps along the terms.
@@ -92,54 +96,46 @@ class HopperWarp {
     publish_barriers();
   }
 
-  TREADLE_DEVICE void produce(int side) const {
+  /// Takes every other step of one side, since a warp needs longer to start a copy than a narrow
+  /// tile does for its step. Each eight lanes have a box, and each of them one of its coordinates.
+  template <CopyKind Kind>
+  TREADLE_DEVICE void produce(int side, int odd) const {
     const Feed& feed = kernel_.feeds[side];
     const Ring& ring = feed.ring;
-    // Each lane works out one coordinate of one box.
-    const Coordinate coordinate = feed.coordinates[lane_ % box_coordinates];
+    const Coordinate own = feed.coordinates[lane_ % box_coordinates];
+    const int pace = own.source == Coordinate::term   ? kernel_.depth
+                     : own.source == Coordinate::step ? 1
+                                                      : 0;
+    const int box = lane_ / box_coordinates;
     const int box_bytes = ring.box_lines * box_row_bytes;
-    const int sharers = ring.sharers;
-    Cursor cursor{.parity = 1};
-    SideCursor slot{ring.start, 0};
+    const bool has_box = lane_ % box_coordinates == 0 && box < ring.boxes &&
+                         (Kind != CopyKind::box_to_both || box % 2 == rank_);
+    int steps_before = 0;
     for (int number = first_job_; number < kernel_.schedule.jobs; number += clusters_) {
       const Job job = job_of(number);
-      const int line = (side == 0 ? job.first_lines[0] : job.first_lines[1]) +
-                       lane_ / box_coordinates * ring.box_lines;
-      int index = coordinate.source == Coordinate::line ? line : job.batch;
-      int increment = 0;
-      if (coordinate.source == Coordinate::term || coordinate.source == Coordinate::step) {
-        increment = coordinate.source == Coordinate::term ? kernel_.depth : 1;
-        index = job.first_step * increment;
-      }
+      const int line = (side == 0 ? job.first_lines[0] : job.first_lines[1]) + box * ring.box_lines;
+      const int first_index = pace != 0                        ? job.first_step * pace
+                              : own.source == Coordinate::line ? line
+                                                               : job.batch;
 #pragma unroll 1
-      for (int step = 0; step < job.steps; ++step, index += increment) {
-        const int above = divide(index, coordinate.below);
-        const int value =
-            coordinate.base +
-            coordinate.scale * (above - divide(above, coordinate.size) * coordinate.size);
-        const int boxes = slot.tap == 0 ? ring.boxes : 0;
-        wait_for_phase(empty(cursor.stage), cursor.parity);
-        if (elect_one()) arrive_expecting(full(cursor.stage), boxes * box_bytes);
-#pragma unroll 1
-        for (int box = sharers > 1 ? rank_ : 0; box < boxes; box += sharers) {
-          Coordinates at;
-          unrolled<box_coordinates>(
-              [&](int i) { at[i] = __shfl_sync(all_lanes, value, box * box_coordinates + i); });
-          if (!elect_one()) continue;
-          const BoxCopy copy{&kernel_.maps[side],
-                             local_address(local_) + slot.start + box * box_bytes,
-                             full(cursor.stage)};
-          if (feed.window_rank != 0) {
-            copy_window(copy, feed.window_rank, at);
-          } else if (sharers > 1) {
-            copy_box_to_both(copy, at);
-          } else {
-            copy_box(copy, at);
-          }
-        }
-        cursor.advance(kernel_.stages);
-        slot.advance(feed);
+      for (int step = (steps_before ^ odd) & 1; step < job.steps; step += 2) {
+        const int above = divide(first_index + step * pace, own.below);
+        const int value = own.base + own.scale * (above - divide(above, own.size) * own.size);
+        Coordinates at;
+        unrolled<box_coordinates>(
+            [&](int i) { at[i] = __shfl_sync(all_lanes, value, i, box_coordinates); });
+        const Cursor cursor = cursor_at(steps_before + step);
+        const int copies = divide(steps_before + step, feed.reuse);
+        const bool is_new = copies * feed.reuse == steps_before + step;
+        const BoxCopy copy{&kernel_.maps[side], slot_of(feed, copies) + box * box_bytes,
+                           full(cursor.stage)};
+        wait_for_phase(empty(cursor.stage), cursor.parity ^ 1);
+        // No lane may still be waiting when the stage is full, and soon empty again.
+        __syncwarp();
+        if (lane_ == 0) arrive_expecting(copy.barrier, is_new ? ring.boxes * box_bytes : 0);
+        if (has_box && is_new) start_box<Kind>(copy, at);
       }
+      steps_before += job.steps;
     }
   }
 
@@ -161,13 +157,14 @@ class HopperWarp {
       if (epilogue.is_usual) usual.prepare();
 
       std::uint32_t sums[most_blocks * chunk_sums];
-      // A barrier tells only two phases apart, so a group must not wait far ahead of the other.
+      // A barrier tells only two phases apart, so stages must be waited for and released in order.
       if (kernel_.alternate && number != first_job_) wait_for_turn(group);
-      const bool hands_over = kernel_.alternate && number + clusters_ < kernel_.schedule.jobs;
+
       const Reading reading = start_reading(first_step, group_line);
       with_number<most_blocks * HopperKernel::loops_per_width>(kernel_.loop, [&](auto loop) {
-        multiply<decltype(loop)::value>(sums, reading, job.steps, hands_over ? 1 - group : -1);
+        multiply<decltype(loop)::value>(sums, reading, job.steps);
       });
+      if (kernel_.alternate && number + clusters_ < kernel_.schedule.jobs) give_turn(1 - group);
 
       if (epilogue.is_usual) {
         usual.finish(sums);
@@ -178,9 +175,6 @@ class HopperWarp {
   }
 
  private:
-  /// The bits of an address above these say which of the cluster's work-groups it is in.
-  static constexpr std::uint32_t window_bytes = 1 << 18;
-
   /// A place in the ring of barriers.
   struct Cursor {
     int stage = 0;
@@ -193,24 +187,37 @@ class HopperWarp {
     }
   };
 
-  /// A place in one side's ring.
+  /// Where a step's lines are in one side's ring, in units of local memory.
   struct SideCursor {
-    int start;
-    int tap;
+    std::uint32_t slot;
+    std::uint32_t shift;
+    std::uint32_t first_slot;
 
     TREADLE_DEVICE void advance(const Feed& feed) {
-      if (++tap < feed.reuse) return;
-      tap = 0;
-      start += feed.ring.slot_bytes;
-      if (start == feed.ring.end) start = feed.ring.start;
+      shift += feed.shift_units;
+      if (shift < feed.end_of_shifts) return;
+      shift = 0;
+      slot += feed.slot_units;
+      if (slot == first_slot + feed.ring_units) slot = first_slot;
     }
   };
 
   struct Reading {
     Cursor cursor;
-    SideCursor slots[2];
-    int row_bytes;  ///< Where the group's rows start in a slot of side 0.
+    SideCursor sides[2];
   };
+
+  /// `step` counts all of the work-group's.
+  TREADLE_DEVICE Cursor cursor_at(int step) const {
+    const int laps = divide(step, kernel_.stages);
+    return {step - laps * kernel_.stages, laps & 1};
+  }
+
+  /// The address of the slot that comes after so many copies.
+  TREADLE_DEVICE std::uint32_t slot_of(const Feed& feed, int copies) const {
+    const int slot = copies - divide(copies, feed.slots) * feed.slots;
+    return local_address(local_) + feed.ring.start + slot * feed.ring.slot_bytes;
+  }
 
   TREADLE_DEVICE std::uint32_t full(int stage) const { return barriers_ + 16 * stage; }
   TREADLE_DEVICE std::uint32_t empty(int stage) const { return barriers_ + 16 * stage + 8; }
@@ -247,15 +254,17 @@ class HopperWarp {
                           : ChunkPath{job.batch, job.part, narrow, wide, 0, block_lines, chunks};
   }
 
-  /// `step` counts all of the work-group's.
-  TREADLE_DEVICE Reading start_reading(int step, int group_row) const {
-    const int laps = divide(step, kernel_.stages);
-    Reading reading{{step - laps * kernel_.stages, laps % 2}, {}, group_row * box_row_bytes};
+  TREADLE_DEVICE Reading start_reading(int step, int group_line) const {
+    // The bits of an address above these say which of the cluster's work-groups it is in.
+    constexpr std::uint32_t window_bytes = 1 << 18;
+    Reading reading{cursor_at(step), {}};
     unrolled<2>([&](int side) {
       const Feed& feed = kernel_.feeds[side];
-      const int copies = divide(step, feed.reuse);
-      const int slot = copies - divide(copies, feed.slots) * feed.slots;
-      reading.slots[side] = {feed.ring.start + slot * feed.ring.slot_bytes, 0};
+      const auto unit_after = [&](int copies) {
+        return (slot_of(feed, copies) + (side == 0 ? group_line * box_row_bytes : 0)) %
+               window_bytes / unit_bytes;
+      };
+      reading.sides[side] = {unit_after(divide(step, feed.reuse)), 0, unit_after(0)};
     });
     return reading;
   }
@@ -264,10 +273,8 @@ class HopperWarp {
     if (lane_ < kernel_.cluster) arrive_at_peer(empty(stage), lane_);
   }
 
-  /// `next_group` gets the turn when the last product has started; -1 is none.
   template <int Loop>
-  TREADLE_DEVICE void multiply(std::uint32_t* sums, Reading reading, int steps,
-                               int next_group) const {
+  TREADLE_DEVICE void multiply(std::uint32_t* sums, Reading reading, int steps) const {
     constexpr int variant = Loop % HopperKernel::loops_per_width;
     constexpr int columns = (Loop / HopperKernel::loops_per_width + 1) * block_lines;
     constexpr auto kind = static_cast<Operands>(variant < 8 ? variant / 4 : variant - 6);
@@ -279,12 +286,8 @@ class HopperWarp {
       __builtin_assume(steps > 0);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
-        const auto address = [&](int side) {
-          const SideCursor& slot = reading.slots[side];
-          return local_address(local_) + slot.start + slot.tap * kernel_.feeds[side].shift_bytes;
-        };
-        const std::uint32_t a = (address(0) + reading.row_bytes) % window_bytes / unit_bytes;
-        const std::uint32_t b = address(1) % window_bytes / unit_bytes;
+        const std::uint32_t a = reading.sides[0].slot + reading.sides[0].shift;
+        const std::uint32_t b = reading.sides[1].slot + reading.sides[1].shift;
         wait_for_phase(full(reading.cursor.stage), reading.cursor.parity);
         if constexpr (is_fp8(kind)) {
           // The tensor cores keep few bits of such sums, so each step's are added up outside them.
@@ -303,9 +306,9 @@ class HopperWarp {
           before = reading.cursor.stage;
         }
         reading.cursor.advance(kernel_.stages);
-        unrolled<2>([&](int side) { reading.slots[side].advance(kernel_.feeds[side]); });
+        unrolled<2>([&](int side) { reading.sides[side].advance(kernel_.feeds[side]); });
       }
-      if (next_group >= 0) give_turn(next_group);
+
       wait_for_products<0>();
       pin<count>(sums);
       if (before >= 0) release(before);
@@ -348,7 +351,9 @@ TREADLE_DEVICE void HopperKernel::operator()(Item item, std::byte* local) const 
 
   if (warp < 4) {
     give_up_registers<40>();
-    if (warp < 2) own.produce(warp);
+    with_number<copy_kinds>(static_cast<int>(feeds[warp % 2].kind), [&](auto kind) {
+      own.produce<static_cast<CopyKind>(decltype(kind)::value)>(warp % 2, warp / 2);
+    });
     // The next launch waits for this one alone.
     if (follows_sibling) item.wait_for_previous_launch();
   } else {

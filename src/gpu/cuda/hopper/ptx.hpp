@@ -52,14 +52,6 @@ TREADLE_DEVICE void give_turn(int group) {
   asm volatile("bar.arrive %0, %1;" ::"r"(1 + group), "n"(32 * consumer_warps) : "memory");
 }
 
-/// True in one lane of the warp.
-TREADLE_DEVICE bool elect_one() {
-  std::uint32_t elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
-               : "=r"(elected));
-  return elected != 0;
-}
-
 template <int Registers>
 TREADLE_DEVICE void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
@@ -81,46 +73,49 @@ struct BoxCopy {
   std::uint32_t barrier;
 };
 
-TREADLE_DEVICE void copy_box(const BoxCopy& copy, const Coordinates& at) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(copy.to),
-      "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-      : "memory");
-}
+/// Windows have one to three spatial axes. A box can go to the same place in both work-groups of a
+/// cluster.
+enum class CopyKind : std::uint8_t { window_1, window_2, window_3, box, box_to_both };
+inline constexpr int copy_kinds = 5;
 
-/// To the same place and barrier in both work-groups of the cluster.
-TREADLE_DEVICE void copy_box_to_both(const BoxCopy& copy, const Coordinates& at) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
-      "cluster"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(copy.to),
-      "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
-      "h"(std::uint16_t{3})
-      : "memory");
-}
-
-TREADLE_DEVICE void copy_window(const BoxCopy& copy, int rank, const Coordinates& at) {
-  const auto tap = [&](int axis) { return static_cast<std::uint16_t>(at[box_axes + axis]); };
-  if (rank == 3) {
+template <CopyKind Kind>
+TREADLE_DEVICE void start_box(const BoxCopy& copy, const Coordinates& at) {
+  [[maybe_unused]] const auto tap = [&](int axis) {
+    return static_cast<std::uint16_t>(at[box_axes + axis]);
+  };
+  if constexpr (Kind == CopyKind::window_1) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(copy.to),
         "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap(0))
         : "memory");
-  } else if (rank == 4) {
+  } else if constexpr (Kind == CopyKind::window_2) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(copy.to),
         "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
         "h"(tap(0)), "h"(tap(1))
         : "memory");
-  } else {
+  } else if constexpr (Kind == CopyKind::window_3) {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(copy.to),
         "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
         "r"(at[4]), "h"(tap(0)), "h"(tap(1)), "h"(tap(2))
+        : "memory");
+  } else if constexpr (Kind == CopyKind::box) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(copy.to),
+        "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+        "cluster"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(copy.to),
+        "l"(copy.map), "r"(copy.barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+        "r"(at[4]), "h"(std::uint16_t{3})
         : "memory");
   }
 }

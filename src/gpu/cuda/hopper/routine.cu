@@ -86,8 +86,13 @@ class HopperRoutine final : public Routine {
       feed.ring = cut.rings[side];
       feed.slots = (feed.ring.end - feed.ring.start) / feed.ring.slot_bytes;
       feed.reuse = boxes.reuse;
-      feed.shift_bytes = boxes.shift * box_row_bytes;
-      feed.window_rank = boxes.is_window ? boxes.rank : 0;
+      feed.kind = boxes.is_window         ? static_cast<CopyKind>(boxes.rank - 3)
+                  : feed.ring.sharers > 1 ? CopyKind::box_to_both
+                                          : CopyKind::box;
+      feed.shift_units = boxes.shift * box_row_bytes / unit_bytes;
+      feed.end_of_shifts = boxes.reuse * feed.shift_units;
+      feed.slot_units = feed.ring.slot_bytes / unit_bytes;
+      feed.ring_units = feed.slots * feed.slot_units;
     }
     kernel_.schedule = schedule_of(tiling, batches);
     kernel_.stages = cut.stages;

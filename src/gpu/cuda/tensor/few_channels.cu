@@ -14,9 +14,10 @@ namespace {
 constexpr int warps = 4;
 constexpr int threads = 32 * warps;
 constexpr int most_channels = 4;
-/// A chunk is a piece of one line of pixels, and a warp has two lines.
+/// A chunk is a piece of one line of pixels, and a warp has two lines in each round.
 constexpr int tile_width = chunk_rows;
-constexpr int tile_height = 2 * warps;
+constexpr int round_lines = 2 * warps;
+constexpr int most_rounds = 4;
 constexpr int taps_per_step = 4;
 
 /// Four channels of a pixel, or of one column's weights at a tap.
@@ -32,8 +33,9 @@ struct PatchAxis {
   Divisor<int> patch;
   Divisor<int> tiles;
   int pixels;
-  std::int64_t image_stride;
-  std::int64_t weights_stride;
+  int tile_step;  ///< In the image.
+  int image_stride;
+  int weights_stride;
 };
 
 struct FewChannelsKernel {
@@ -45,36 +47,52 @@ struct FewChannelsKernel {
   PatchAxis axes[3];
   int channels;
   int taps;
-  int steps;
+  Divisor<int> padded_taps;
+  int rounds;
   int patch_pixels;
   int tiles;
   Divisor<int> column_blocks;
   std::int64_t sample_stride;
-  std::int64_t channel_strides[2];  ///< Of the image and of the weights.
-  std::int64_t column_stride;
+  int channel_strides[2];  ///< Of the image and of the weights.
+  int column_stride;
   bool is_bf16;
   TileEpilogue epilogue;
 
   /// Local memory has the chunks, the weights, the patch, and each tap's offset in the patch.
-  TREADLE_INLINE int weights_bytes() const {
-    return steps * taps_per_step * chunk_columns * sizeof(Pixel);
-  }
+  TREADLE_INLINE int weights_bytes() const { return padded_taps * chunk_columns * sizeof(Pixel); }
   std::size_t local_bytes() const {
     return warps * chunk_bytes + weights_bytes() + patch_pixels * sizeof(Pixel) +
-           steps * taps_per_step * sizeof(int);
+           padded_taps * sizeof(int);
   }
 
-  TREADLE_DEVICE Lanes<std::uint16_t, most_channels> load_channels(const std::uint16_t* from,
-                                                                   std::int64_t stride,
-                                                                   bool exists) const {
-    Lanes<std::uint16_t, most_channels> bits{};
-    unrolled<most_channels>([&](int c) {
-      if (exists && c < channels) bits[c] = from[c * stride];
-    });
-    return bits;
-  }
-  static TREADLE_DEVICE Pixel pack(const Lanes<std::uint16_t, most_channels>& bits) {
-    return {bits[0] | std::uint32_t{bits[1]} << 16, bits[2] | std::uint32_t{bits[3]} << 16};
+  /// Where a pixel comes from and goes to. One that does not exist is zero.
+  struct Move {
+    bool exists;
+    int from;
+    int to;
+  };
+
+  /// Makes the moves `find(i)` for i up to `count`, with many loads in flight.
+  template <class Find>
+  TREADLE_DEVICE void load_pixels(int thread, int count, const std::uint16_t* from,
+                                  int channel_stride, Pixel* to, const Find& find) const {
+    constexpr int in_flight = 7;
+#pragma unroll 1
+    for (int first = thread; first < count; first += in_flight * threads) {
+      Lanes<Lanes<std::uint32_t, most_channels>, in_flight> bits{};
+      Lanes<int, in_flight> places;
+      unrolled<in_flight>([&](int k) {
+        const Move move = find(first + k * threads);
+        places[k] = move.to;
+        unrolled<most_channels>([&](int c) {
+          if (move.exists & (c < channels)) bits[k][c] = from[move.from + c * channel_stride];
+        });
+      });
+      unrolled<in_flight>([&](int k) {
+        if (first + k * threads >= count) return;
+        to[places[k]] = {bits[k][0] | bits[k][1] << 16, bits[k][2] | bits[k][3] << 16};
+      });
+    }
   }
 
   /// The digits of `index` along the three axes, and what is left.
@@ -90,57 +108,52 @@ struct FewChannelsKernel {
     return at;
   }
 
-  /// A lane reads the weights of two blocks of 8 columns at once.
-  TREADLE_DEVICE void load_weights(int thread, int first_column, Pixel* to,
-                                   int* tap_offsets) const {
-#pragma unroll 2
-    for (int i = thread; i < steps * taps_per_step * chunk_columns; i += threads) {
-      const int lane = i / 2 % 32;
-      const int tap = i / (taps_per_step * chunk_columns) * taps_per_step + lane % 4;
-      const int column = i / 64 % 4 * 16 + i % 2 * 8 + lane / 4;
+  TREADLE_DEVICE void load_weights(int thread, int first_column, Pixel* to) const {
+    const int columns = min(epilogue.columns.count - first_column, chunk_columns);
+    load_pixels(thread, padded_taps * chunk_columns, weights, channel_strides[1], to, [&](int i) {
+      const int column = divide(i, padded_taps);
+      const int tap = i - column * padded_taps;
       const auto at = digits(tap, &PatchAxis::taps);
-      std::int64_t offset = (first_column + column) * column_stride;
-      int in_patch = 0;
-      unrolled<3>([&](int j) {
-        offset += at[j] * axes[j].weights_stride;
-        in_patch = in_patch * axes[2 - j].patch + at[2 - j] * axes[2 - j].tap_step;
-      });
-      to[i] = pack(load_channels(weights + offset, channel_strides[1],
-                                 tap < taps && first_column + column < epilogue.columns.count));
-      if (column == 0) tap_offsets[tap] = tap < taps ? in_patch : -1;
-    }
+      int offset = (first_column + min(column, columns - 1)) * column_stride;
+      unrolled<3>([&](int j) { offset += at[j] * axes[j].weights_stride; });
+      // A lane reads its tap of two blocks of 8 columns at once.
+      const int lane = column % 8 * 4 + tap % taps_per_step;
+      const int pair = tap / taps_per_step * 4 + column / 16;
+      return Move{tap < taps && column < columns, offset, (pair * 32 + lane) * 2 + column / 8 % 2};
+    });
   }
 
-  /// `tile` has the digits of its tile.
+  /// Where a tap is from a window's corner; -1 beyond the last.
+  TREADLE_DEVICE int in_patch(int tap) const {
+    const auto at = digits(tap, &PatchAxis::taps);
+    int offset = 0;
+    unrolled<3>(
+        [&](int j) { offset = offset * axes[2 - j].patch + at[2 - j] * axes[2 - j].tap_step; });
+    return tap < taps ? offset : -1;
+  }
+
+  /// `tile` has the digits of its number.
   TREADLE_DEVICE void load_patch(int thread, const Lanes<int, 4>& tile, Pixel* to) const {
-    constexpr int in_flight = 8;
-    constexpr int extents[] = {tile_width, tile_height, 1};
-#pragma unroll 1
-    for (int first = thread; first < patch_pixels; first += in_flight * threads) {
-      Lanes<Lanes<std::uint16_t, most_channels>, in_flight> bits;
-      unrolled<in_flight>([&](int k) {
-        const auto at = digits(first + k * threads, &PatchAxis::patch);
-        bool exists = at[3] == 0;
-        std::int64_t offset = tile[3] * sample_stride;
-        unrolled<3>([&](int j) {
-          const int position = axes[j].first + tile[j] * extents[j] * axes[j].pixel_step + at[j];
-          exists &= static_cast<unsigned>(position) < static_cast<unsigned>(axes[j].size);
-          offset += position * axes[j].image_stride;
-        });
-        bits[k] = load_channels(image + offset, channel_strides[0], exists);
-      });
-      unrolled<in_flight>([&](int k) {
-        if (first + k * threads < patch_pixels) to[first + k * threads] = pack(bits[k]);
-      });
-    }
+    load_pixels(thread, patch_pixels, image + tile[3] * sample_stride, channel_strides[0], to,
+                [&](int i) {
+                  const auto at = digits(i, &PatchAxis::patch);
+                  bool exists = i < patch_pixels;
+                  unsigned offset = 0;  // It may wrap outside the image.
+                  unrolled<3>([&](int j) {
+                    const unsigned position = axes[j].first + tile[j] * axes[j].tile_step + at[j];
+                    exists &= position < static_cast<unsigned>(axes[j].size);
+                    offset += position * axes[j].image_stride;
+                  });
+                  return Move{exists, static_cast<int>(offset), i};
+                });
   }
 
   template <Operands Kind>
   TREADLE_DEVICE void multiply(std::uint32_t* sums, int lane, const Pixel* corner,
                                const uint4* columns, const int* tap_offsets) const {
     const int next_line = axes[1].pixel_step * axes[0].patch;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+#pragma unroll 2
+    for (int step = 0; step * taps_per_step < padded_taps; ++step) {
       const int offset = tap_offsets[step * taps_per_step + lane % 4];
       Lanes<Fragment, 2> rows{};
       unrolled<4>([&](int i) {
@@ -164,7 +177,7 @@ struct FewChannelsKernel {
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     const int thread = item.thread();
     const int lane = thread % 32;
-    const int warp = thread / 32;
+    const int warp = __shfl_sync(all_lanes, thread / 32, 0);
     auto* const columns = reinterpret_cast<Pixel*>(local + warps * chunk_bytes);
     Pixel* const patch = columns + weights_bytes() / sizeof(Pixel);
     int* const tap_offsets = reinterpret_cast<int*>(patch + patch_pixels);
@@ -172,31 +185,35 @@ struct FewChannelsKernel {
     const int first_tile = divide(item.group(), column_blocks);
     const int first_column =
         (static_cast<int>(item.group()) - first_tile * column_blocks) * chunk_columns;
-    load_weights(thread, first_column, columns, tap_offsets);
-    const Pixel* const corner =
-        patch + 2 * warp * axes[1].pixel_step * axes[0].patch + lane / 4 * axes[0].pixel_step;
+    load_weights(thread, first_column, columns);
+    for (int tap = thread; tap < padded_taps; tap += threads) tap_offsets[tap] = in_patch(tap);
+    UsualChunks chunks(epilogue, {0, 0, 0, first_column, epilogue.rows.pitch, 0, 0},
+                       local + warp * chunk_bytes, lane, false);
+    chunks.prepare();
+
     for (int number = first_tile; number < tiles; number += divide(item.groups(), column_blocks)) {
       const auto tile = digits(number, &PatchAxis::tiles);
-      const int line = tile[1] * tile_height + 2 * warp;
-      const int row =
-          ((tile[3] * axes[2].pixels + tile[2]) * axes[1].pixels + line) * epilogue.rows.pitch +
-          tile[0] * tile_width;
-      UsualChunks chunks(
-          epilogue,
-          {0, 0, row, first_column, epilogue.rows.pitch, 0, min(axes[1].pixels - line, 2)},
-          local + warp * chunk_bytes, lane, false);
-      chunks.prepare();
       item.barrier();
       load_patch(thread, tile, patch);
       item.barrier();
-      std::uint32_t sums[2 * chunk_sums]{};
-      const auto* const pairs = reinterpret_cast<const uint4*>(columns);
-      if (is_bf16) {
-        multiply<Operands::bf16>(sums, lane, corner, pairs, tap_offsets);
-      } else {
-        multiply<Operands::f16>(sums, lane, corner, pairs, tap_offsets);
+      const int first_line = tile[1] * rounds * round_lines;
+      const int lines = min(rounds * round_lines, axes[1].pixels - first_line);
+      const int lines_before = (tile[3] * axes[2].pixels + tile[2]) * axes[1].pixels + first_line;
+#pragma unroll 1
+      for (int line = 2 * warp; line < lines; line += round_lines) {
+        const Pixel* const corner =
+            patch + line * axes[1].pixel_step * axes[0].patch + lane / 4 * axes[0].pixel_step;
+        const auto* const pairs = reinterpret_cast<const uint4*>(columns);
+        std::uint32_t sums[2 * chunk_sums]{};
+        if (is_bf16) {
+          multiply<Operands::bf16>(sums, lane, corner, pairs, tap_offsets);
+        } else {
+          multiply<Operands::f16>(sums, lane, corner, pairs, tap_offsets);
+        }
+        chunks.move_rows((lines_before + line) * epilogue.rows.pitch + tile[0] * tile_width,
+                         min(lines - line, 2));
+        chunks.finish(sums);
       }
-      chunks.finish(sums);
     }
   }
 };
@@ -218,8 +235,22 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
     return "its chain or the layout of dst is not a usual one";
   aligned = chain.usual_slots();
 
+  constexpr const char* too_large = "an image, or a tile's patch of it, is too large";
+  std::int64_t sample_reach = 0;
+  for (int axis = 1; axis < image.rank(); ++axis)
+    sample_reach += image.dims()[axis] * std::abs(image.strides()[axis]);
+  if (sample_reach > index_limit || weights.bytes() > index_limit) return too_large;
+
   FewChannelsKernel kernel{};
-  constexpr std::int64_t extents[] = {tile_width, tile_height, 1};
+  // More rounds share one patch, as long as each work-group gets several tiles.
+  const std::int64_t round_pixels = round_lines * tile_width;
+  const std::int64_t for_balance = count(product.rows) / round_pixels / (8 * facts.multiprocessors);
+  const std::int64_t for_room = 4 * most_rounds /
+                                (product.phases[0].pixel_step * product.phases[1].pixel_step) /
+                                (product.phases.size() > 2 ? product.phases[2].taps : 1);
+  kernel.rounds =
+      static_cast<int>(std::clamp<std::int64_t>(std::min(for_balance, for_room), 1, most_rounds));
+  const std::int64_t extents[] = {tile_width, kernel.rounds * round_lines, 1};
   double patch_pixels = 1;
   std::int64_t tiles = image.dims()[0];
   for (int i = 0; i < 3; ++i) {
@@ -232,36 +263,39 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
     if (patch_pixels * sizeof(Pixel) > facts.local_bytes ||
         std::max({size, std::abs(phase.first), phase.pixels * phase.pixel_step}) >
             index_limit / 4) {
-      return "a tile's patch of the image is too large";
+      return too_large;
     }
-    kernel.axes[i] = {static_cast<int>(size),
-                      static_cast<int>(phase.first),
-                      static_cast<int>(phase.pixel_step),
-                      static_cast<int>(phase.tap_step),
-                      phase.taps,
-                      patch,
-                      parts_of(phase.pixels, extents[i]),
-                      static_cast<int>(phase.pixels),
-                      exists ? image.strides()[image.rank() - 1 - i] : 0,
-                      exists ? phase.tap_period * weights.strides()[weights.rank() - 1 - i] : 0};
+    kernel.axes[i] = {
+        static_cast<int>(size),
+        static_cast<int>(phase.first),
+        static_cast<int>(phase.pixel_step),
+        static_cast<int>(phase.tap_step),
+        phase.taps,
+        patch,
+        parts_of(phase.pixels, extents[i]),
+        static_cast<int>(phase.pixels),
+        static_cast<int>(extents[i] * phase.pixel_step),
+        static_cast<int>(exists ? image.strides()[image.rank() - 1 - i] : 0),
+        static_cast<int>(exists ? phase.tap_period * weights.strides()[weights.rank() - 1 - i]
+                                : 0)};
     tiles *= kernel.axes[i].tiles;
   }
   kernel.channels = static_cast<int>(problem.a_channels());
   kernel.taps = static_cast<int>(count(product.terms) / kernel.channels);
-  kernel.steps = static_cast<int>(parts_of(kernel.taps, taps_per_step));
+  kernel.padded_taps = parts_of(kernel.taps, taps_per_step) * taps_per_step;
   kernel.patch_pixels = static_cast<int>(patch_pixels);
   kernel.column_blocks = parts_of(product.columns.size, chunk_columns);
   kernel.sample_stride = image.strides()[0];
-  kernel.channel_strides[0] = image.strides()[1];
-  kernel.channel_strides[1] = weights.strides()[problem.weight_axes().a];
-  kernel.column_stride = product.columns.b;
+  kernel.channel_strides[0] = static_cast<int>(image.strides()[1]);
+  kernel.channel_strides[1] = static_cast<int>(weights.strides()[problem.weight_axes().a]);
+  kernel.column_stride = static_cast<int>(product.columns.b);
   kernel.is_bf16 = product.a.type == DType::bf16;
   const std::int64_t width = kernel.axes[0].pixels;
   const std::int64_t pitch = std::int64_t{kernel.axes[0].tiles} * tile_width;
   const std::int64_t lines = count(product.rows) / width;
   if (kernel.local_bytes() > static_cast<std::size_t>(facts.local_bytes) ||
       lines * pitch > index_limit) {
-    return "a tile's patch of the image is too large";
+    return too_large;
   }
   kernel.tiles = static_cast<int>(tiles);
 

@@ -36,8 +36,8 @@ struct Side {
 };
 
 struct Tables {
-  Place lines[(warps + 1) * warp_lines];
-  Place terms[2][2][table_terms];  // Two in turn, for each side.
+  Place lines[(warps + 2) * warp_lines];  // A block more than the sides have, which is only read.
+  Place terms[2][2][table_terms];         // Two in turn, for each side.
 };
 
 // Local memory is swizzled, so that eight lines of a fragment are in different banks.
@@ -70,27 +70,28 @@ struct Copier {
                inside ? bytes : 0);
   }
 
-  /// Places are read together, so that the waits overlap.
-  template <int Blocks>
-  TREADLE_DEVICE void copy_units(int first_block) const {
-    if (side.fetch == Fetch::units_of_terms) {
+  /// A side of one block copies nothing for the second. That is cheaper than a branch.
+  template <Fetch How>
+  TREADLE_DEVICE void copy_two_blocks(int first_block) const {
+    if constexpr (How == Fetch::units_of_terms) {
       const unsigned unit = thread % units_per_line;
       const unsigned line = first_block * warp_lines + thread / units_per_line;
       const int first = unit * (unit_bytes >> size / 2);
       const Place term = terms[first];
-      Lanes<Place, 2 * Blocks> own;
-      unrolled<2 * Blocks>([&](int i) { own[i] = lines[line + 32 * i]; });
-      unrolled<2 * Blocks>([&](int i) {
-        copy_unit(along_terms(line, unit) + i * 32 * mma_step_bytes, own[i], term,
+      Lanes<Place, 4> own;
+      unrolled<4>([&](int i) { own[i] = lines[line + 32 * i]; });
+      unrolled<4>([&](int i) {
+        if (i >= 2 * side.blocks) return;
+        copy_unit(along_terms(line, unit) + i * (block_bytes / 2), own[i], term,
                   bytes_of(terms_left - first));
       });
     } else {
       const unsigned unit = thread % 8;
       const int line = first_block * warp_lines + unit * 8;
       const Place own_terms[2] = {terms[thread / 8], terms[thread / 8 + 16]};
-      Lanes<Place, Blocks> own;
-      unrolled<Blocks>([&](int i) { own[i] = lines[line + i * warp_lines]; });
-      unrolled<2 * Blocks>([&](int i) {
+      const Place own[2] = {lines[line], lines[line + warp_lines]};
+      unrolled<4>([&](int i) {
+        if (i >= 2 * side.blocks) return;
         copy_unit(first_block * block_bytes + along_lines(thread / 8, unit) + i * (block_bytes / 2),
                   own[i / 2], own_terms[i % 2], bytes_of(lines_left - line - i / 2 * warp_lines));
       });
@@ -120,18 +121,16 @@ struct Copier {
     }
   }
 
-  TREADLE_DEVICE void copy() const {
-    if (side.fetch != Fetch::elements) {
-      if (side.blocks == 1) return copy_units<1>(0);
-      copy_units<2>(0);
-      if (side.blocks == 4) copy_units<2>(2);
-    } else if (size == 1) {
-      copy_elements<1>();
-    } else if (size == 2) {
-      copy_elements<2>();
-    } else {
-      copy_elements<4>();
+  TREADLE_DEVICE void copy(Fetch fetch) const {
+    if (fetch == Fetch::elements) {
+      return with_number<3>(size / 2,
+                            [&](auto shift) { copy_elements<1 << decltype(shift)::value>(); });
     }
+    with_number<2>(static_cast<int>(fetch), [&](auto number) {
+      constexpr auto how = static_cast<Fetch>(decltype(number)::value);
+      copy_two_blocks<how>(0);
+      if (side.blocks > 2) copy_two_blocks<how>(2);
+    });
   }
 };
 
@@ -162,8 +161,10 @@ TREADLE_DEVICE Fragments load_fragments(Fetch fetch, std::uint32_t block, unsign
 
 using Sums = std::uint32_t[4 * chunk_sums];
 
+/// `operands` is among the first so many.
+template <int Kinds = mma_kinds>
 TREADLE_DEVICE void multiply(Operands operands, Sums& sums, Fragments& a, Fragments& b) {
-  with_number<mma_kinds>(static_cast<int>(operands), [&](auto number) {
+  with_number<Kinds>(static_cast<int>(operands), [&](auto number) {
     constexpr auto kind = static_cast<Operands>(decltype(number)::value);
     if constexpr (kind == Operands::tf32) {
       unrolled<32>([&](int i) {
@@ -213,7 +214,7 @@ struct MmaKernel {
     const int first_lines[2] = {(first_in_band + in_band % height) * sides[0].blocks * warp_lines,
                                 in_band / height * sides[1].blocks * warp_lines};
     const int first_term = part * steps_per_part * depth;
-    const int count = min(steps_per_part, steps - part * steps_per_part);
+    const unsigned count = min(steps_per_part, steps - part * steps_per_part);
     const auto lines_of = [&](int number) {
       return tables.lines + number * sides[0].blocks * warp_lines;
     };
@@ -231,48 +232,57 @@ struct MmaKernel {
       }
     });
     const auto fill_terms = [&](int table) {
-#pragma unroll 1
-      for (int number = 0; number < 2; ++number) {
+      const int term = first_term + table * table_terms + thread;
+      unrolled<2>([&](int number) {
         const gemm::Walk<1>& terms = sides[number].terms;
-        const int term = first_term + table * table_terms + thread;
         const auto point = terms.at(term);
         tables.terms[table % 2][number][thread] = {
             point.offsets[0] * size, term < terms.count ? point.position + gemm::exists : 0};
-      }
+      });
     };
     fill_terms(0);
 
     const int blocks[2] = {warp % sides[0].blocks, warp / sides[0].blocks};
     Sums sums{};
+    const auto run = [&](Fetch first, Fetch second, auto kinds) {
     // The first rounds only copy, and the last only multiply.
 #pragma unroll 1
-    for (int step = 1 - stages; step < count; ++step) {
-      wait_for_copies<stages - 2>();
-      item.barrier();
-      const unsigned next = step + stages - 1;
-      if (static_cast<int>(next) < count) {
-        const unsigned term = next * depth;
-        unrolled<2>([&](int number) {
-          const Side& side = sides[number];
-          Copier{side,
-                 lines_of(number),
-                 tables.terms[term / table_terms % 2][number] + term % table_terms,
-                 size,
-                 static_cast<int>(side.lines.count) - first_lines[number],
-                 static_cast<int>(side.terms.count) - first_term - static_cast<int>(term),
-                 local + next % stages * stage_bytes() + number * sides[0].blocks * block_bytes,
-                 thread}
-              .copy();
-        });
-        if (term % table_terms == 0) fill_terms(term / table_terms + 1);
+      for (unsigned next = 0; next < count + stages - 1; ++next) {
+        wait_for_copies<stages - 2>();
+        item.barrier();
+        const std::uint32_t stage = local_address(local) + (next + 1) % stages * stage_bytes();
+        Fragments a = load_fragments<0>(first, stage + blocks[0] * block_bytes, lane);
+        Fragments b =
+            load_fragments<1>(second, stage + (sides[0].blocks + blocks[1]) * block_bytes, lane);
+        if (next < count) {
+          const unsigned term = next * depth;
+          unrolled<2>([&](int number) {
+            const Side& side = sides[number];
+            Copier{side,
+                   lines_of(number),
+                   tables.terms[term / table_terms % 2][number] + term % table_terms,
+                   size,
+                   static_cast<int>(side.lines.count) - first_lines[number],
+                   static_cast<int>(side.terms.count) - first_term - static_cast<int>(term),
+                   local + next % stages * stage_bytes() + number * sides[0].blocks * block_bytes,
+                   thread}
+                .copy(number == 0 ? first : second);
+          });
+          if (term % table_terms == 0) fill_terms(term / table_terms + 1);
+        }
+        end_group_of_copies();
+        if (next >= stages - 1) multiply<decltype(kinds)::value>(operands, sums, a, b);
       }
-      end_group_of_copies();
-      if (step < 0) continue;
-      const std::uint32_t stage = local_address(local) + (next + 1) % stages * stage_bytes();
-      Fragments a = load_fragments<0>(sides[0].fetch, stage + blocks[0] * block_bytes, lane);
-      Fragments b = load_fragments<1>(sides[1].fetch,
-                                      stage + (sides[0].blocks + blocks[1]) * block_bytes, lane);
-      multiply(operands, sums, a, b);
+    };
+    // Few warps hide little, so 16-bit units get loops with few branches.
+    if (size == 2 && sides[0].fetch != Fetch::elements && sides[1].fetch != Fetch::elements) {
+      with_number<4>(static_cast<int>(sides[0].fetch) + 2 * static_cast<int>(sides[1].fetch),
+                     [&](auto both) {
+                       run(static_cast<Fetch>(decltype(both)::value % 2),
+                           static_cast<Fetch>(decltype(both)::value / 2), Constant<2>{});
+                     });
+    } else {
+      run(sides[0].fetch, sides[1].fetch, Constant<mma_kinds>{});
     }
 
     item.barrier();  // The chunks take the stages' place.

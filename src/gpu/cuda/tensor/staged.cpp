@@ -76,16 +76,15 @@ Answer plan_staged(const Planner& planner, const ContractionProblem& problem) {
 
   // Which factors the kernels would have to read element by element.
   std::array<bool, 2> is_odd{};
-  double multiplications = 0;
+  double work = 0;
   for (const Product& product : lower(problem)) {
     if (product.is_bias_gradient() || count(product.terms) == 0) continue;
     const auto odd = odd_factors(facts, problem, product);
     is_odd = {is_odd[0] || odd[0], is_odd[1] || odd[1]};
-    multiplications += static_cast<double>(count(product.batch)) * count(product.rows) *
-                       product.columns.size * count(product.terms);
+    work += multiplications(product);
   }
   const bool is_asked_for = !planner.options.only.empty();
-  if (!is_asked_for && multiplications < 0x1p22) return "it is too small to be worth a copy";
+  if (!is_asked_for && work < 0x1p22) return "it is too small to be worth a copy";
 
   composed::Composer composer(planner, problem.tensors);
   ContractionProblem core = problem;

@@ -30,6 +30,7 @@ class UsualChunks {
     }
     if (usual.bias >= 0) {
       const TileStep& bias = e_.steps[usual.bias];
+      bias_type_ = bias.type;
       bias_ = bias.type == DType::f32 ? read_columns<std::uint32_t, std::uint32_t>(bias)
                                       : read_columns<std::uint16_t, std::uint32_t>(bias);
     }
@@ -46,11 +47,17 @@ class UsualChunks {
     }
   }
 
+  /// For more chunks with the same columns.
+  TREADLE_DEVICE void move_rows(int first_row, int count) {
+    path_.first_row = first_row;
+    path_.count = count;
+  }
+
   template <int Count>
   TREADLE_DEVICE void finish(const std::uint32_t (&sums)[Count]) {
     std::byte* const dst = e_.dst.data + path_.part * e_.part_bytes +
                            e_.offset(e_.dst.batch, path_.batch) * e_.dst_size;
-    if (e_.usual.bias >= 0) widen_bias();
+    if (bias_type_ != DType::f32) widen_bias();
     const Lanes<const std::byte*, 2> quads{quad_in_buffer(0), quad_in_buffer(1)};
     Places places{};
 #pragma unroll 1
@@ -195,7 +202,8 @@ class UsualChunks {
   }
 
   TREADLE_DEVICE void widen_bias() {
-    const DType type = e_.steps[e_.usual.bias].type;
+    const DType type = bias_type_;
+    bias_type_ = DType::f32;
     if (type == DType::bf16) unrolled<usual_run>([&](int i) { bias_[i] <<= 16; });
     if (type != DType::f16) return;
     unrolled<usual_run>([&](int i) {
@@ -235,13 +243,27 @@ class UsualChunks {
     if (usual.partner >= 0) combine();
     if (usual.dst_scale >= 0) {
       const float scale = *reinterpret_cast<const float*>(e_.steps[usual.dst_scale].data);
-      unrolled<chunk_sums>([&](int i) { x[i] /= scale; });
+      divide_by(scale, x);
     }
     if (usual.dst_zero_point >= 0) {
       const auto zero =
           static_cast<float>(*reinterpret_cast<const int*>(e_.steps[usual.dst_zero_point].data));
       unrolled<chunk_sums>([&](int i) { x[i] += zero; });
     }
+  }
+
+  /// A division is slow for every zero, of which ReLU leaves many. One correction of a product
+  /// gives the same quotient wherever that is in f32's range.
+  static TREADLE_DEVICE void divide_by(float divisor, Values& x) {
+    const float reciprocal = 1 / divisor;
+    if (!(abs(reciprocal) > 0x1p-100F && abs(reciprocal) < 0x1p100F)) {
+      return unrolled<chunk_sums>([&](int i) { x[i] /= divisor; });
+    }
+    unrolled<chunk_sums>([&](int i) {
+      const float rough = x[i] * reciprocal;
+      const float fine = fma(fma(-rough, divisor, x[i]), reciprocal, rough);
+      x[i] = abs(rough) < infinity ? fine : rough;
+    });
   }
 
   /// x * logistic(x * slope), within a few last places down to the subnormal numbers. That is less
@@ -303,6 +325,7 @@ class UsualChunks {
   bool turned_;
   Lanes<float, usual_run> scales_{};
   Lanes<std::uint32_t, usual_run> bias_{};  // As it was read, until `widen_bias`.
+  DType bias_type_ = DType::f32;
   const std::uint16_t* tensor_ = nullptr;
 };
 
