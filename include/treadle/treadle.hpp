@@ -6,6 +6,7 @@
 #include "treadle/engine.hpp"
 #include "treadle/error.hpp"
 #include "treadle/numeric/types.hpp"
+#include "treadle/ops/rnn.hpp"
 #include "treadle/ops/batch_norm.hpp"
 #include "treadle/ops/binary.hpp"
 #include "treadle/ops/concat.hpp"
