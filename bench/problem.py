@@ -17,7 +17,9 @@ class Problem:
 
     @property
     def types(self) -> list[str]:
-        """The items of --dt or --sdt."""
+        """The items of --dt or --sdt, or --cfg."""
+        if self.kind == "rnn":
+            return [self.get("cfg", "f32").lower()]
         default = "f32:f32" if self.kind in ("sum", "binary") else "f32"
         return self.get("dt", self.get("sdt", default)).lower().split(":")
 
@@ -28,7 +30,7 @@ class Problem:
 
     @property
     def direction(self) -> str:
-        return self.get("dir").upper()
+        return self.get("dir", self.get("prop")).upper()
 
     @property
     def backward(self) -> bool:

@@ -4,6 +4,7 @@ What has no model here raises NotImplementedError, so that no other problem is t
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -26,6 +27,13 @@ ELTWISE: dict[str, tuple[Function, float]] = {
 }
 OPTIONS = {"dir", "alg", "alpha", "flags", "axis", "group", "attr-post-ops"}
 OPTIONS |= {"dt", "sdt", "ddt", "bia-dt", "tag", "stag", "wtag", "dtag"}
+OPTIONS |= {"prop", "cfg", "activation", "direction", "join-each-layer"}
+CELLS: dict[str, Callable[..., torch.nn.Module]] = {
+    "RELU": partial(torch.nn.RNN, nonlinearity="relu"),
+    "TANH": torch.nn.RNN,
+    "VANILLA_LSTM": torch.nn.LSTM,
+    "LBR_GRU": torch.nn.GRU,
+}
 
 
 def require(condition: bool, what: str) -> None:
@@ -191,6 +199,31 @@ def convolution(p: Problem) -> Model:
     return lambda *xs: convolve(*xs, **geometry), inputs
 
 
+def recurrent(p: Problem) -> Model:
+    """As in benchdnn, there are a bias and initial states."""
+    kind = p.get("alg", "VANILLA_RNN").upper()
+    if kind == "VANILLA_RNN":
+        kind = p.get("activation", "RELU").upper()
+    make = choose(CELLS, kind)
+    layers, batch, hidden = p.key("l", 1), p.key("mb", 2), p.key("dhc", p.key("sic"))
+    inputs, dtype = p.key("slc", p.key("sic")), p.types[0]
+    directions = choose({"left2right": 1, "concat": 2}, p.get("direction", "left2right"))
+    joined = layers == 1 or directions == 1 or p.get("join-each-layer") == "true"
+    require(joined, "directions that stay apart between layers")
+    require(p.key("sic") == hidden, "an initial state of another width")
+    network = make(inputs, hidden, layers, bidirectional=directions == 2)
+    network.to(DEVICE, choose(TYPES, dtype)).train(p.get("prop", "FWD_I").upper() != "FWD_I")
+    network.requires_grad_(network.training)
+    count = 2 if kind == "VANILLA_LSTM" else 1
+    states = [tensor([layers * directions, batch, hidden], dtype) for _ in range(count)]
+
+    def run(x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        y: torch.Tensor = network(x, rest[:2] if count == 2 else rest[0])[0]
+        return y
+
+    return run, [tensor([p.key("t", 1), batch, inputs], dtype), *states, *network.parameters()]
+
+
 DRIVERS: dict[str, Callable[[Problem], Model]] = {
     "binary": binary,
     "bnorm": batch_norm,
@@ -207,6 +240,7 @@ DRIVERS: dict[str, Callable[[Problem], Model]] = {
     "reduction": reduction,
     "reorder": reorder,
     "resampling": resampling,
+    "rnn": recurrent,
     "shuffle": shuffle,
     "softmax": softmax,
     "sum": add_up,
@@ -217,5 +251,6 @@ def model(p: Problem) -> Model:
     """The forward pass, without its post-ops."""
     for name in p.options:
         require(name in OPTIONS, f"--{name}")
+    require(p.kind == "rnn" or "cfg" not in p.options, "--cfg")
     require(p.text != "scalar", "a scalar")
     return choose(DRIVERS, p.kind)(p)

@@ -24,6 +24,8 @@ FLUSH_ELEMENTS = 32 << 20  # 128 MiB, over twice an H100's L2.
 
 def prepare(p: Problem, compiled: bool) -> tuple[Callable[[], object], int]:
     """The call to time, and the fewest bytes that it must move."""
+    # By default cuDNN rounds a recurrent network's f32 factors to tf32.
+    torch.backends.cudnn.allow_tf32 = p.kind != "rnn"
     core, inputs = model(p)
     like = core(*inputs)
     steps: list[tuple[Callable[..., torch.Tensor], list[torch.Tensor]]] = []
@@ -41,6 +43,7 @@ def prepare(p: Problem, compiled: bool) -> tuple[Callable[[], object], int]:
             y = function(y, *operands)
         return y
 
+    compiled &= p.kind != "rnn"  # torch.compile leaves those to the same cuDNN call.
     torch._dynamo.reset()
     fn = torch.compile(fused, dynamic=False) if compiled else fused
     moved = sum(t.nbytes for t in [*inputs, like, *(t for _, operands in steps for t in operands)])

@@ -23,10 +23,6 @@ std::uint64_t mix(std::uint64_t z) {
   return z ^ (z >> 31);
 }
 
-double between(double low, double high, std::uint64_t bits) {
-  return low + (high - low) * std::ldexp(static_cast<double>(bits >> 11), -53);
-}
-
 Draw uniform(double low, double high) {
   return [=](std::uint64_t bits) { return between(low, high, bits); };
 }
@@ -79,6 +75,10 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
 }
 
 }  // namespace
+
+double between(double low, double high, std::uint64_t bits) {
+  return low + (high - low) * std::ldexp(static_cast<double>(bits >> 11), -53);
+}
 
 void fill_with_data(const Case& problem, const detail::Argument& argument, int slot,
                     const TrialOptions& options, const detail::cpu::Threads& threads,

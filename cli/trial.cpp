@@ -110,12 +110,16 @@ Runner make_runner(const Reorder& op, const Stream& from, const Stream& to,
           [=] { plan(from.engine(), to.engine(), op, options); }};
 }
 
-bool reads_destination(const detail::Operation& op) {
-  const auto sums = [](const auto& typed) {
+/// Whether the call adds to what `slot` holds. `output` is the slot of its main result.
+bool adds_to(const detail::Operation& op, int slot, int output) {
+  if (const auto* rnn = std::get_if<RnnBackward>(&op)) {
+    return rnn->accumulate && slot >= detail::RnnSlots::diff_weights_layer;
+  }
+  const auto sums = [&](const auto& typed) {
     if constexpr (requires { typed.post_ops; }) {
-      return std::ranges::any_of(typed.post_ops, [](const PostOp& post_op) {
-        return std::holds_alternative<SumPostOp>(post_op);
-      });
+      return slot == output && std::ranges::any_of(typed.post_ops, [](const PostOp& post_op) {
+               return std::holds_alternative<SumPostOp>(post_op);
+             });
     }
     return false;
   };
@@ -139,6 +143,13 @@ Work work_of(const Op& op, const detail::Arguments& arguments) {
     const Dims& weights = problem.desc(axes.slot).dims();
     for (int axis = axes.first_tap; axis < weights.size(); ++axis) operations *= weights[axis];
     return {operations, problem.desc(problem.a.slot).dtype(), problem.desc(problem.b.slot).dtype()};
+  } else if constexpr (std::is_base_of_v<detail::RnnSlots, detail::Traits<Op>>) {
+    // Each step of each sequence meets every weight once, or twice going backward.
+    const double weights =
+        op.weights_layer.elements() + op.weights_deeper.elements() + op.weights_iter.elements();
+    return {(std::is_same_v<Op, Rnn> ? 2 : 4) * weights * op.src_layer.dims()[0] *
+                op.src_layer.dims()[1],
+            op.src_layer.dtype(), op.weights_iter.dtype()};
   }
   return {};
 }
@@ -193,10 +204,10 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
   };
   const int input = first(Use::input);
   const int output = first(Use::output);
-  const TensorDesc& dst = arguments[output].desc;
-  const bool in_place = problem.in_place && problem.cross_engine == CrossEngine::none &&
-                        dst.same_layout(arguments[input].desc) &&
-                        size_of(dst.dtype()) == size_of(arguments[input].desc.dtype());
+  const bool in_place =
+      problem.in_place && problem.cross_engine == CrossEngine::none &&
+      arguments[output].desc.same_layout(arguments[input].desc) &&
+      size_of(arguments[output].desc.dtype()) == size_of(arguments[input].desc.dtype());
 
   places.resize(arguments.size());
   for (int slot = 0; slot < std::ssize(arguments); ++slot) {
@@ -206,7 +217,7 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
       continue;
     }
     const int size = size_of(argument.desc.dtype());
-    const bool accumulates = slot == output && reads_destination(runner.op);
+    const bool accumulates = adds_to(runner.op, slot, output);
     bytes += std::min<std::size_t>(argument.desc.elements() * size, argument.desc.bytes())
              << (accumulates ? 1 : 0);
     if (slot == output && in_place) continue;

@@ -44,7 +44,7 @@ class Trial {
   std::size_t scratch_bytes() const;
   /// What the inputs and outputs hold: the least that a run must move.
   std::size_t bytes() const;
-  /// No operations, unless it is a contraction.
+  /// No operations, unless it is a contraction or a recurrent network.
   Work work() const;
   const Stream& stream() const;
 

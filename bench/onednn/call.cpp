@@ -53,6 +53,14 @@ Desc translate(const TensorDesc& tensor) {
   throw Refusal("oneDNN has no tag " + name);
 }
 
+Desc describe(const TensorDesc& tensor) {
+  if (!tensor.given()) return {};
+  if (!tensor.is_any()) return translate(tensor);
+  return {{tensor.dims().begin(), tensor.dims().end()},
+          translate(tensor.dtype()),
+          dnnl::memory::format_tag::any};
+}
+
 dnnl::algorithm translate(EltwiseAlg alg, bool from_dst) {
   return find_algorithm("eltwise_" + std::string(name(alg)) + (from_dst ? "_use_dst_for_bwd" : ""));
 }
@@ -108,8 +116,9 @@ void Call::add_quantization(int argument, const std::string& name, const TensorD
   }
 }
 
-void Call::add(int argument, const TensorDesc& tensor, std::optional<double> constant) {
-  const float unit = is_integer(tensor.dtype()) ? 16 : 1;
+void Call::add(int argument, const TensorDesc& tensor, std::optional<double> constant,
+               float scale) {
+  const float unit = is_integer(tensor.dtype()) ? 16 : scale;
   std::uniform_real_distribution<float> magnitude(unit / 16, 3 * unit);
   std::bernoulli_distribution negative(tensor.dtype() == DType::u8 ? 0 : 0.5);
   std::vector<float> values(tensor.elements(), static_cast<float>(constant.value_or(0)));
@@ -117,12 +126,23 @@ void Call::add(int argument, const TensorDesc& tensor, std::optional<double> con
     for (float& value : values) value = (negative(random) ? -1.0F : 1.0F) * magnitude(random);
   }
   dnnl::memory from(translate(TensorDesc(tensor.dims(), DType::f32)), engine, values.data());
-  // Treadle's allocator, so that both libraries get the same kind of pages.
-  const Desc desc = translate(tensor);
-  dnnl::memory to(desc, engine, buffers.emplace_back(Engine::cpu(), desc.get_size()).data());
+  dnnl::memory to = allocate(translate(tensor));
   dnnl::reorder(from, to).execute(stream, from, to);
   stream.wait();
   arguments[argument] = to;
+}
+
+void Call::pack(int argument) {
+  dnnl::memory packed = allocate(description.query_md(dnnl::query::exec_arg_md, argument));
+  dnnl::memory& plain = arguments[argument];
+  dnnl::reorder(plain, packed).execute(stream, plain, packed);
+  stream.wait();
+  plain = packed;
+}
+
+dnnl::memory Call::allocate(const Desc& desc) {
+  // Treadle's allocator, so that both libraries get the same kind of pages.
+  return {desc, engine, buffers.emplace_back(Engine::cpu(), desc.get_size()).data()};
 }
 
 void Call::finish(const dnnl::primitive_desc_base& desc, int input, const TensorDesc& input_tensor,

@@ -24,6 +24,8 @@ struct Refusal : std::runtime_error {
 
 Type translate(DType type);
 Desc translate(const TensorDesc& tensor);
+/// The same, for a tensor that may be missing or have any layout.
+Desc describe(const TensorDesc& tensor);
 dnnl::algorithm translate(EltwiseAlg alg, bool from_dst = false);
 dnnl::algorithm translate(BinaryAlg alg);
 
@@ -34,8 +36,13 @@ struct Call {
   void add_post_ops(const PostOps& post_ops);
   void add_quantization(int argument, const std::string& name, const TensorDesc& tensor,
                         const Quantization& quantization);
-  /// Adds an argument that holds `constant`, or else random values, none of them zero.
-  void add(int argument, const TensorDesc& tensor, std::optional<double> constant = {});
+  /// Adds an argument that holds `constant`, or else random values up to 3 * `scale`, none of them
+  /// zero.
+  void add(int argument, const TensorDesc& tensor, std::optional<double> constant = {},
+           float scale = 1);
+  /// Moves an argument into the layout that `description` chose.
+  void pack(int argument);
+  dnnl::memory allocate(const Desc& desc);
   /// Makes the primitive, and adds the two arguments that may share their memory.
   void finish(const dnnl::primitive_desc_base& desc, int input, const TensorDesc& input_tensor,
               int output, const TensorDesc& output_tensor);
@@ -91,5 +98,7 @@ void build(Call& call, const ConvolutionBackwardWeights& op);
 void build(Call& call, const Deconvolution& op);
 void build(Call& call, const DeconvolutionBackwardData& op);
 void build(Call& call, const DeconvolutionBackwardWeights& op);
+void build(Call& call, const Rnn& op);
+void build(Call& call, const RnnBackward& op);
 
 }  // namespace treadle::peer

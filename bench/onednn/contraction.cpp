@@ -11,14 +11,6 @@ namespace {
 using detail::Layer;
 using detail::LayerPass;
 
-Desc describe(const TensorDesc& tensor) {
-  if (!tensor.given()) return {};
-  if (!tensor.is_any()) return translate(tensor);
-  return {{tensor.dims().begin(), tensor.dims().end()},
-          translate(tensor.dtype()),
-          dnnl::memory::format_tag::any};
-}
-
 template <class Op>
 void add_attributes(Call& call, const Op& op) {
   call.add_post_ops(op.post_ops);
@@ -37,14 +29,7 @@ void finish(Call& call, const dnnl::primitive_desc_base& desc, const Op& op,
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!tensors[i]->given()) continue;
     call.add(arguments[i], *tensors[i]);
-    if (!tensors[i]->is_any()) continue;
-    const Desc chosen = desc.query_md(dnnl::query::exec_arg_md, arguments[i]);
-    dnnl::memory packed(chosen, call.engine,
-                        call.buffers.emplace_back(Engine::cpu(), chosen.get_size()).data());
-    dnnl::memory& plain = call.arguments[arguments[i]];
-    dnnl::reorder(plain, packed).execute(call.stream, plain, packed);
-    call.stream.wait();
-    plain = packed;
+    if (tensors[i]->is_any()) call.pack(arguments[i]);
   }
 }
 

@@ -33,6 +33,7 @@ const std::map<std::string_view, Driver>& drivers() {
       {"ip", with_attributes(inner_product_driver())},
       {"conv", with_attributes(convolution_driver())},
       {"deconv", with_attributes(deconvolution_driver())},
+      {"rnn", with_attributes(rnn_driver())},
   };
   return table;
 }

@@ -112,5 +112,6 @@ Driver matmul_driver();
 Driver inner_product_driver();
 Driver convolution_driver();
 Driver deconvolution_driver();
+Driver rnn_driver();
 
 }  // namespace treadle::cli::benchdnn

@@ -35,3 +35,5 @@ template struct Primitive<ConvolutionBackwardWeights>;
 template struct Primitive<Deconvolution>;
 template struct Primitive<DeconvolutionBackwardData>;
 template struct Primitive<DeconvolutionBackwardWeights>;
+template struct Primitive<Rnn>;
+template struct Primitive<RnnBackward>;

@@ -18,6 +18,7 @@
 #include "treadle/ops/reduction.hpp"
 #include "treadle/ops/reorder.hpp"
 #include "treadle/ops/resampling.hpp"
+#include "treadle/ops/rnn.hpp"
 #include "treadle/ops/shuffle.hpp"
 #include "treadle/ops/softmax.hpp"
 #include "treadle/ops/sum.hpp"
@@ -31,6 +32,6 @@ using Operation =
                  Pooling, PoolingBackward, Resampling, ResamplingBackward, Lrn, LrnBackward, Matmul,
                  InnerProduct, InnerProductBackwardData, InnerProductBackwardWeights, Convolution,
                  ConvolutionBackwardData, ConvolutionBackwardWeights, Deconvolution,
-                 DeconvolutionBackwardData, DeconvolutionBackwardWeights>;
+                 DeconvolutionBackwardData, DeconvolutionBackwardWeights, Rnn, RnnBackward>;
 
 }  // namespace treadle::detail

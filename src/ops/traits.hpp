@@ -25,6 +25,7 @@
 #include "ops/reduction.hpp"
 #include "ops/reorder.hpp"
 #include "ops/resampling.hpp"
+#include "ops/rnn.hpp"
 #include "ops/shuffle.hpp"
 #include "ops/softmax.hpp"
 #include "ops/sum.hpp"

@@ -45,7 +45,7 @@ class ReferenceRoutine final : public Routine {
     };
     std::visit([&](const auto& op) { compute(op, {arguments_, call.slots, threads_, sink}); }, op_);
     for (int slot = 0; slot < std::ssize(arguments_); ++slot) {
-      if (arguments_[slot].use != Use::output) continue;
+      if (!arguments_[slot].is_output() || call.slots[slot] == nullptr) continue;
       const TensorDesc& desc = arguments_[slot].desc;
       for_each_padding(desc, [&](const Dims& position) {
         std::memset(address(slot, position), 0, size_of(desc.dtype()));

@@ -76,6 +76,8 @@ void compute(const ConvolutionBackwardWeights& op, const Job& job);
 void compute(const Deconvolution& op, const Job& job);
 void compute(const DeconvolutionBackwardData& op, const Job& job);
 void compute(const DeconvolutionBackwardWeights& op, const Job& job);
+void compute(const Rnn& op, const Job& job);
+void compute(const RnnBackward& op, const Job& job);
 
 /// Stores `value` as the element number `index` of an output of `op`, rounded as `op` asks.
 void store(const Operation& op, Slots slots, std::int64_t index, double value, DType type,
