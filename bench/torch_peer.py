@@ -19,6 +19,7 @@ from torch_ops import BINARY, DEVICE, activation, model, require
 
 COMPILE_PROCESSES = 14
 WARM_UPS, LAUNCHES = 3, 15
+HEAD_START = 2_000_000  # Cycles. The hundreds of launches of an RNN get ten times as many.
 FLUSH_ELEMENTS = 32 << 20  # 128 MiB, over twice an H100's L2.
 
 
@@ -59,13 +60,13 @@ def prepare(p: Problem, compiled: bool) -> tuple[Callable[[], object], int]:
     return lambda: torch.autograd.grad(y, wanted, dy, retain_graph=True), moved
 
 
-def microseconds(call: Callable[[], object]) -> float:
+def microseconds(call: Callable[[], object], head_start: int = HEAD_START) -> float:
     flush = torch.zeros(FLUSH_ELEMENTS, device=DEVICE)
     times: list[float] = []
     for _ in range(WARM_UPS + LAUNCHES):
         start, end = torch.cuda.Event(True), torch.cuda.Event(True)
         flush.sum()
-        torch.cuda._sleep(2_000_000)  # Lets the host run ahead, so launch cost stays out.
+        torch.cuda._sleep(head_start)  # Lets the host run ahead, so launch cost stays out.
         start.record()
         call()
         end.record()
@@ -76,7 +77,9 @@ def microseconds(call: Callable[[], object]) -> float:
 
 def time_problem(p: Problem) -> dict[str, float]:
     call, moved = prepare(p, compiled=False)
-    eager, compiled = microseconds(call), microseconds(prepare(p, compiled=True)[0])
+    head_start = HEAD_START * (10 if p.kind == "rnn" else 1)
+    eager = microseconds(call, head_start)
+    compiled = microseconds(prepare(p, compiled=True)[0], head_start)
     src = torch.randn(moved // 8, device=DEVICE)
     dst = torch.empty_like(src)
     copy = microseconds(lambda: dst.copy_(src))

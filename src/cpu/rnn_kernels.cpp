@@ -47,6 +47,8 @@ HWY_NOINLINE void store_part(std::byte* data, std::int64_t offset, DType type, R
 }
 
 struct VectorPlace {
+  static constexpr bool has_bytes = true;
+
   int direction;
   std::int64_t row;
   std::int64_t units;
@@ -68,7 +70,10 @@ struct VectorPlace {
       store_part(rows.data, offset(rows, plane), rows.type, x, count);
     }
   }
-  TREADLE_MATH void store_rounded(const RnnRows& rows, int plane, Real x) const {
+  TREADLE_MATH void store_factor(const RnnRows& rows, int plane, Real x) const {
+    store(rows, plane, x);
+  }
+  TREADLE_MATH void store_any(const RnnRows& rows, int plane, Real x) const {
     store(rows, plane, x);
   }
 };

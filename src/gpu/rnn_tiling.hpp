@@ -12,6 +12,7 @@ namespace treadle::detail::gpu {
 inline constexpr int rnn_tile_rows = 4;
 inline constexpr int rnn_tile_units = 8;
 inline constexpr int rnn_team = rnn_tile_rows * rnn_tile_units;
+inline constexpr int most_rnn_teams = usual_threads / rnn_team;
 
 /// A work-group's share of a step, in all gates. The sizes are powers of two, given by their
 /// exponents.

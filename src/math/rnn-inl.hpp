@@ -4,20 +4,40 @@
 //   active                               whether the step lies inside the sequence
 //   load(rows, plane)                    of f32
 //   store(rows, plane, value)            of f32
-//   store_rounded(rows, plane, value)    of the rows' own type
-// Reading is apart from computing, so that a GPU can multiply while the loads are under way.
+//   store_factor(rows, plane, value)     of src_layer's type
+//   store_any(rows, plane, value)        of the rows' own type
+//   has_bytes                            whether those two may be of 8 bits
+// Reading is apart from computing, so that a GPU can work while the loads are under way.
 
 using RnnSums = Real[most_rnn_gates];
 
-TREADLE_MATH Real rnn_logistic(Real x) { return logistic(x).value; }
-TREADLE_MATH Real rnn_tanh(Real x) { return eltwise<EltwiseAlg::tanh, false>(x, 0.0F, 0.0F); }
+/// For a divisor from 1 to 2^30. A GPU's own division branches, which would make one gate wait for
+/// another.
+TREADLE_MATH Real rnn_quotient(Real x, Real divisor) {
+  const Real reciprocal = quick_reciprocal(divisor);
+  const Real rough = x * reciprocal;
+  return fma(fma(-rough, divisor, x), reciprocal, rough);
+}
+
+TREADLE_MATH Real rnn_logistic(Real x) {
+  const Real e = exp_of_negative(copysign(x, -1.0F));
+  return rnn_quotient(select(x < 0.0F, e, Real(1.0F)), e + 1.0F);
+}
+
+TREADLE_MATH Real rnn_tanh(Real x) {
+  const Real t = expm1(at_most(abs(x), Real(10.0F)) * 2.0F);
+  return copysign(rnn_quotient(t, t + 2.0F), x);
+}
+
 TREADLE_MATH Real rnn_logistic_slope(Real y) {
   return derivative_from_dst<EltwiseAlg::logistic>(y, 0, 0);
 }
 TREADLE_MATH Real rnn_tanh_slope(Real y) { return derivative_from_dst<EltwiseAlg::tanh>(y, 0, 0); }
 
+/// 0 if the step lacks the tensor.
 template <class Place>
-TREADLE_MATH Real rnn_load_if(bool wanted, const Place& place, const RnnRows& rows, int plane = 0) {
+TREADLE_MATH Real rnn_load(const Place& place, const RnnRows& rows, int plane = 0,
+                           bool wanted = true) {
   return wanted && rows.data != nullptr ? place.load(rows, plane) : Real(0.0F);
 }
 
@@ -28,14 +48,15 @@ struct RnnForwardCell {
   Real cell;
 
   template <class Place>
-  TREADLE_MATH RnnForwardCell(const RnnStep& step, const Place& place)
-      : hidden(place.load(step.hidden_state, 0)), cell(rnn_load_if(true, place, step.cell_state)) {
-    const auto read = [&](int gate) TREADLE_LAMBDA {
+  TREADLE_MATH void read(const RnnStep& step, const Place& place) {
+    hidden = place.load(step.hidden_state, 0);
+    cell = rnn_load(place, step.cell_state);
+    const auto take = [&](int gate) TREADLE_LAMBDA {
       const bool has = gate < step.sum_planes;
-      input[gate] = rnn_load_if(has, place, step.input_sums, gate);
-      bias[gate] = rnn_load_if(has || step.stage == RnnStage::lbr_gru, place, step.bias, gate);
+      input[gate] = rnn_load(place, step.input_sums, gate, has);
+      bias[gate] = rnn_load(place, step.bias, gate, has || step.stage == RnnStage::lbr_gru);
     };
-    read(0), read(1), read(2), read(3);
+    take(0), take(1), take(2), take(3);
   }
 
   static TREADLE_MATH Real activate(const RnnStep& step, Real x) {
@@ -50,11 +71,13 @@ struct RnnForwardCell {
     const auto gate = [&](int i) TREADLE_LAMBDA { return (input[i] + bias[i]) + sums[i]; };
     const auto save = [&](int plane, Real value) TREADLE_LAMBDA {
       if (saves) place.store(step.saved, plane, place.active ? value : Real(0.0F));
-      return value;
     };
-    const auto put = [&](const RnnRows& rows, Real value) TREADLE_LAMBDA {
-      if (rows.type > DType::f16) value = value / step.data_scale + step.data_zero_point;
-      place.store_rounded(rows, 0, value);
+    const auto element = [&](const RnnRows& rows, Real value) TREADLE_LAMBDA {
+      const bool quantizes = Place::has_bytes && rows.type > DType::f16;
+      return quantizes ? value / step.data_scale + step.data_zero_point : value;
+    };
+    const auto pass_on = [&](Real value) TREADLE_LAMBDA {
+      place.store_factor(step.next_factor, 0, element(step.next_factor, value));
     };
     const auto blend = [&](Real u, Real o)
                            TREADLE_LAMBDA { return fma(u, hidden, (Real(1.0F) - u) * o); };
@@ -64,32 +87,38 @@ struct RnnForwardCell {
     if (step.stage == RnnStage::vanilla) {
       h = activate(step, gate(0));
     } else if (step.stage == RnnStage::lstm) {
-      const Real i = save(0, rnn_logistic(gate(0)));
-      const Real f = save(1, rnn_logistic(gate(1)));
-      const Real g = save(2, rnn_tanh(gate(2)));
-      const Real o = save(3, rnn_logistic(gate(3)));
+      const Real i = rnn_logistic(gate(0));
+      const Real f = rnn_logistic(gate(1));
+      const Real g = rnn_tanh(gate(2));
+      const Real o = rnn_logistic(gate(3));
       const Real c = place.active ? fma(f, cell, i * g) : cell;
-      place.store(step.cell_state, 0, c);
-      if (saves) place.store(step.saved, 4, c);
       h = o * rnn_tanh(c);
+      place.store(step.cell_state, 0, c);
+      save(0, i), save(1, f), save(2, g), save(3, o);
+      if (saves) place.store(step.saved, 4, c);
       hidden_plane = 5;
     } else if (step.stage == RnnStage::gru_second) {
-      h = blend(cell, save(2, rnn_tanh(gate(0))));
+      const Real o = rnn_tanh(gate(0));
+      h = blend(cell, o);
+      save(2, o);
       hidden_plane = 3;
     } else {
-      const Real u = save(0, rnn_logistic(gate(0)));
-      const Real r = save(1, rnn_logistic(gate(1)));
+      const Real u = rnn_logistic(gate(0));
+      const Real r = rnn_logistic(gate(1));
       if (step.stage == RnnStage::gru_first) {
         place.store(step.cell_state, 0, u);
-        return put(step.next_factor, r * hidden);
+        save(0, u), save(1, r);
+        return pass_on(r * hidden);
       }
-      const Real recurrent = save(3, sums[2] + bias[3]);
-      h = blend(u, save(2, rnn_tanh(fma(r, recurrent, input[2] + bias[2]))));
+      const Real recurrent = sums[2] + bias[3];
+      const Real o = rnn_tanh(fma(r, recurrent, input[2] + bias[2]));
+      h = blend(u, o);
+      save(0, u), save(1, r), save(2, o), save(3, recurrent);
       hidden_plane = 4;
     }
     if (!place.active) h = hidden;
-    put(step.next_factor, h);
-    put(step.output, place.active ? h : Real(0.0F));
+    pass_on(h);
+    place.store_any(step.output, 0, element(step.output, place.active ? h : Real(0.0F)));
     place.store(step.hidden_state, 0, h);
     if (saves) place.store(step.saved, hidden_plane, h);
   }
@@ -105,18 +134,18 @@ struct RnnBackwardCell {
   Real diff_output;
 
   template <class Place>
-  TREADLE_MATH RnnBackwardCell(const RnnStep& step, const Place& place)
-      : cell(rnn_load_if(step.stage == RnnStage::lstm, place, step.saved, 4)),
-        earlier_hidden(rnn_load_if(true, place, step.earlier_hidden)),
-        earlier_cell(rnn_load_if(true, place, step.earlier_cell)),
-        diff_hidden(rnn_load_if(true, place, step.hidden_state)),
-        diff_cell(rnn_load_if(true, place, step.cell_state)),
-        diff_output(rnn_load_if(true, place, step.diff_output)) {
-    const auto read = [&](int plane) TREADLE_LAMBDA {
+  TREADLE_MATH void read(const RnnStep& step, const Place& place) {
+    cell = rnn_load(place, step.saved, 4, step.stage == RnnStage::lstm);
+    earlier_hidden = rnn_load(place, step.earlier_hidden);
+    earlier_cell = rnn_load(place, step.earlier_cell);
+    diff_hidden = rnn_load(place, step.hidden_state);
+    diff_cell = rnn_load(place, step.cell_state);
+    diff_output = rnn_load(place, step.diff_output);
+    const auto take = [&](int plane) TREADLE_LAMBDA {
       const bool has = plane == 0 || step.stage != RnnStage::vanilla;
-      saved[plane] = rnn_load_if(has, place, step.saved, plane);
+      saved[plane] = rnn_load(place, step.saved, plane, has);
     };
-    read(0), read(1), read(2), read(3);
+    take(0), take(1), take(2), take(3);
   }
 
   static TREADLE_MATH Real slope(const RnnStep& step, Real h) {
@@ -130,7 +159,7 @@ struct RnnBackwardCell {
     const Real passed = diff_hidden + sums[0];
     if (step.stage == RnnStage::initial_gradient) return place.store(step.output, 0, passed);
     const auto put = [&](const RnnRows& rows, int plane, Real value) TREADLE_LAMBDA {
-      place.store_rounded(rows, plane, place.active ? value : Real(0.0F));
+      place.store_factor(rows, plane, place.active ? value : Real(0.0F));
     };
     const auto put_gate = [&](int plane, Real value) TREADLE_LAMBDA {
       put(step.next_factor, plane, value);
@@ -183,8 +212,10 @@ struct RnnBackwardCell {
 template <class Cell, class Place>
 TREADLE_MATH void finish_rnn_cell(const RnnStep& step, const Place& place) {
   const auto sum = [&](int plane) TREADLE_LAMBDA {
-    return rnn_load_if(plane < step.sum_planes, place, step.sums, plane);
+    return rnn_load(place, step.sums, plane, plane < step.sum_planes);
   };
   const RnnSums sums{sum(0), sum(1), sum(2), sum(3)};
-  Cell(step, place).finish(step, place, sums);
+  Cell cell;
+  cell.read(step, place);
+  cell.finish(step, place, sums);
 }

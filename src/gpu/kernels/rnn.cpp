@@ -10,53 +10,63 @@ namespace {
 
 #include "math/rnn-inl.hpp"
 
-/// One unit of one sequence.
+/// One unit of one sequence. `Factor` is src_layer's type, or void if that is known only at run
+/// time.
+template <class Index, class Factor, bool Bytes = false>
 struct UnitPlace {
-  int direction;
-  std::int64_t row;
-  std::int64_t unit;
-  std::int64_t units;
-  bool active;
+  static constexpr bool has_bytes = Bytes;
 
-  TREADLE_DEVICE UnitPlace(const RnnStep& step, int direction, std::int64_t row, std::int64_t unit)
-      : direction(direction),
-        row(row),
-        unit(unit),
-        units(step.units),
-        active(step.lengths == nullptr ||
-               (direction == 0 ? step.times[0] : step.times[1]) < step.lengths[row]) {}
+  int direction;
+  Index row;
+  Index unit;
+  Index units;
+  bool active = true;
+
+  TREADLE_DEVICE void read_length(const RnnStep& step) {
+    if (step.lengths == nullptr) return;
+    active = (direction == 0 ? step.times[0] : step.times[1]) < step.lengths[row];
+  }
 
   template <class T>
-  TREADLE_DEVICE T& element(const RnnRows& rows, int plane) const {
+  TREADLE_DEVICE T* address(const RnnRows& rows, int plane) const {
     const std::int64_t start = (direction == 0 ? 0 : rows.direction_stride) + row * rows.row_stride;
-    return reinterpret_cast<T*>(rows.data)[start + plane * units + unit];
+    return reinterpret_cast<T*>(rows.data) + start + (plane * units + unit);
   }
   TREADLE_DEVICE float load(const RnnRows& rows, int plane) const {
-    return element<float>(rows, plane);
+    return *address<float>(rows, plane);
   }
+  template <class T = float>
   TREADLE_DEVICE void store(const RnnRows& rows, int plane, float x) const {
-    element<float>(rows, plane) = x;
+    if constexpr (std::is_same_v<T, float>) {
+      *address<T>(rows, plane) = x;
+    } else {
+      *address<T>(rows, plane) = convert<T>(x);
+    }
+  }
+  TREADLE_DEVICE void store_factor(const RnnRows& rows, int plane, float x) const {
+    if constexpr (std::is_void_v<Factor>) {
+      store_any(rows, plane, x);
+    } else {
+      store<Factor>(rows, plane, x);
+    }
+  }
+  TREADLE_DEVICE void store_any(const RnnRows& rows, int plane, float x) const {
+    if constexpr (has_bytes) {
+      if (rows.type == DType::u8) return store<std::uint8_t>(rows, plane, x);
+      if (rows.type == DType::s8) return store<std::int8_t>(rows, plane, x);
+    }
+    with_float_type(rows.type, [&]<class T>(Type<T>) { store<T>(rows, plane, x); });
   }
 };
 
-/// `Bytes` says whether the rows may have 8 bits.
-template <bool Bytes>
-struct RoundingPlace : UnitPlace {
-  using UnitPlace::UnitPlace;
+/// Has the cache fetch what a cell would read at a place.
+template <class Place>
+struct Foresight {
+  const Place& place;
 
-  TREADLE_DEVICE void store_rounded(const RnnRows& rows, int plane, float x) const {
-    if constexpr (Bytes) {
-      if (rows.type == DType::u8) return store_as<std::uint8_t>(rows, plane, x);
-      if (rows.type == DType::s8) return store_as<std::int8_t>(rows, plane, x);
-    }
-    if (rows.type == DType::f32) return store(rows, plane, x);
-    if (rows.type == DType::f16) return store_as<half>(rows, plane, x);
-    store_as<bfloat16>(rows, plane, x);
-  }
-
-  template <class T>
-  TREADLE_DEVICE void store_as(const RnnRows& rows, int plane, float x) const {
-    element<T>(rows, plane) = convert<T>(x);
+  TREADLE_DEVICE float load(const RnnRows& rows, int plane) const {
+    prefetch(place.template address<float>(rows, plane));
+    return 0;
   }
 };
 
@@ -69,18 +79,23 @@ template <bool Backward>
 struct RnnCellKernel {
   static constexpr int max_threads = usual_threads;
   static constexpr int min_resident = 4;
+  static constexpr bool waits_itself = true;
 
   RnnStep step;
   Divisor<std::int64_t> units;
 
   TREADLE_DEVICE void operator()(Item item, std::byte* /*local*/) const {
-    item.allow_next_launch();
     const std::int64_t index = std::int64_t{item.group()} * max_threads + item.thread();
     const std::int64_t line = divide(index, units);
-    if (line >= step.directions * step.batch) return;
+    const bool has_cell = line < step.directions * step.batch;
     const int direction = line >= step.batch ? 1 : 0;
-    const RoundingPlace<!Backward> place(step, direction, line - direction * step.batch,
-                                         index - line * step.units);
+    using Place = UnitPlace<std::int64_t, void, !Backward>;
+    Place place{direction, line - direction * step.batch, index - line * step.units, step.units};
+    if (has_cell) CellOf<Backward>().read(step, Foresight<Place>{place});
+    item.wait_for_previous_launch();
+    item.allow_next_launch();
+    if (!has_cell) return;
+    place.read_length(step);
     finish_rnn_cell<CellOf<Backward>>(step, place);
   }
 };
@@ -91,11 +106,13 @@ struct RnnFusedKernel {
   static constexpr int max_threads = usual_threads;
   // The next launch waits beside this one.
   static constexpr int min_resident = 2;
+  static constexpr bool waits_itself = true;
+  static constexpr int longest_run = vector_bytes / sizeof(T);
   using TileSums = Lanes<float, rnn_team>;
 
   RnnStep step;
   RnnTiling tiling;
-  bool aligned;
+  int run;  ///< Terms that are read at a time: a whole vector, 2 or 1.
 
   /// The terms of a tile's rows and columns. Those past the edge repeat the last.
   struct Operands {
@@ -110,14 +127,15 @@ struct RnnFusedKernel {
     if constexpr (N == 1) {
       return {{static_cast<float>(*from)}};
     } else {
-      return widen<T>(*reinterpret_cast<const Raw<sizeof(T), N>*>(from));
+      const Raw<sizeof(T), N> raw = *reinterpret_cast<const Raw<sizeof(T), N>*>(from);
+      return widen<T>(raw);
     }
   }
 
   template <int N>
   TREADLE_DEVICE void multiply(const Operands& operands, int slice, TileSums& sums) const {
     const int terms = static_cast<int>(step.terms);
-#pragma unroll(sizeof(T) == 2 ? 2 : 1)
+#pragma unroll 1
     for (int term = slice * N; term < terms; term += (rnn_team * N) << tiling.teams_log2) {
       Lanes<Lanes<float, N>, rnn_tile_rows> a;
       unrolled<rnn_tile_rows>(
@@ -147,14 +165,31 @@ struct RnnFusedKernel {
     return operands;
   }
 
-  /// Where a team keeps the part of sum number `sum` that its thread `member` has. Each line is
-  /// rotated, so that neither writing nor reading meets in a bank.
-  static TREADLE_DEVICE int part_at(int team, int sum, int member) {
-    return (team * rnn_team + sum) * rnn_team + (member + sum) % rnn_team;
+  /// Leaves each of a team's totals at `total_at`.
+  static TREADLE_DEVICE void add_up(Item item, const TileSums& sums, float* parts) {
+    const int team = item.thread() / rnn_team;
+    const int member = item.thread() % rnn_team;
+    float* lines = parts + team * rnn_team * rnn_team;
+    unrolled<rnn_team>([&](int i) { lines[i * rnn_team + member] = sums[i]; });
+    item.barrier();
+    // Each member starts its line at another place, so that they don't meet in a bank.
+    constexpr int quads = rnn_team / 4;
+    Lanes<float, 4> totals{};
+    unrolled<quads>([&](int i) {
+      const auto quad =
+          reinterpret_cast<const Raw<4, 4>*>(lines)[member * quads + (member + i) % quads];
+      const Lanes<float, 4> x = widen<float>(quad);
+      unrolled<4>([&](int j) { totals[j] += x[j]; });
+    });
+    parts[total_at(team, member)] = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+    item.barrier();
+  }
+
+  static TREADLE_DEVICE int total_at(int team, int sum) {
+    return (team * rnn_team + sum) * rnn_team + sum;
   }
 
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
-    item.allow_next_launch();
     const int thread = item.thread();
     const int group = static_cast<int>(item.group());
     const int line = group / tiling.unit_groups;
@@ -164,49 +199,53 @@ struct RnnFusedKernel {
     const int first_row = (line - direction * tiling.row_groups) * group_rows;
     const int first_unit = (group - line * tiling.unit_groups) * group_units;
 
-    // The first threads have a cell each. The others read along, and never finish theirs.
+    // The first threads have a cell each.
     const int down = thread / rnn_tile_units >> tiling.unit_tiles_log2;
     const int across = thread & (group_units - 1);
     const bool has_cell =
         down < group_rows && first_row + down < step.batch && first_unit + across < step.units;
-    const RoundingPlace<false> place(step, direction, has_cell ? first_row + down : first_row,
-                                     has_cell ? first_unit + across : first_unit);
-    const CellOf<Backward> cell(step, place);
+    using Place = UnitPlace<int, T>;
+    Place place{direction, first_row + down, first_unit + across, static_cast<int>(step.units)};
+    if (has_cell) CellOf<Backward>().read(step, Foresight<Place>{place});
 
     // Teams are numbered by gate, tile of rows, tile of units, and share of the terms.
-    const int team = thread / rnn_team;
-    const int member = thread % rnn_team;
-    const int tile = team >> tiling.teams_log2;
+    const int tile = thread / rnn_team >> tiling.teams_log2;
     const int tiles_log2 = tiling.row_tiles_log2 + tiling.unit_tiles_log2;
     const int row = (tile >> tiling.unit_tiles_log2) * rnn_tile_rows & (group_rows - 1);
     const Operands operands = operands_of(direction, first_row + row, tile >> tiles_log2,
                                           first_unit + (tile * rnn_tile_units & (group_units - 1)));
     const int slice = thread & ((rnn_team << tiling.teams_log2) - 1);
+    item.wait_for_previous_launch();
+    item.allow_next_launch();
     TileSums sums{};
-    if (aligned) {
-      multiply<4>(operands, slice, sums);
+    if (run == longest_run) {
+      multiply<longest_run>(operands, slice, sums);
+    } else if (run == 2) {
+      multiply<2>(operands, slice, sums);
     } else {
       multiply<1>(operands, slice, sums);
     }
 
+    CellOf<Backward> cell{};
+    if (has_cell) {
+      place.read_length(step);
+      cell.read(step, place);
+    }
     auto* parts = reinterpret_cast<float*>(local);
-    unrolled<rnn_team>([&](int i) { parts[part_at(team, i, member)] = sums[i]; });
-    item.barrier();
-    Lanes<float, 4> totals{};
-    unrolled<rnn_team>([&](int i) { totals[i % 4] += parts[part_at(team, member, i)]; });
-    parts[part_at(team, member, 0)] = (totals[0] + totals[1]) + (totals[2] + totals[3]);
-    item.barrier();
+    add_up(item, sums, parts);
     if (!has_cell) return;
 
     const int own_tile = (down / rnn_tile_rows << tiling.unit_tiles_log2) + across / rnn_tile_units;
     const int own_sum = down % rnn_tile_rows * rnn_tile_units + across % rnn_tile_units;
     RnnSums gates{};
     unrolled<Backward ? 1 : most_rnn_gates>([&](int gate) {
-      if (gate >= step.sum_planes) return;
+      // The more gates a step has, the fewer teams are left for each.
+      const int teams = gate < step.sum_planes ? 1 << tiling.teams_log2 : 0;
       const int first_team = ((gate << tiles_log2) + own_tile) << tiling.teams_log2;
-      for (int i = 0; i < 1 << tiling.teams_log2; ++i) {
-        gates[gate] += parts[part_at(first_team + i, own_sum, 0)];
-      }
+      unrolled<most_rnn_teams>([&](int i) {
+        if ((gate + 1) * i < most_rnn_teams && i < teams)
+          gates[gate] += parts[total_at(first_team + i, own_sum)];
+      });
     });
     cell.finish(step, place, gates);
   }
@@ -223,9 +262,13 @@ void run_pass(const DeviceFacts& facts, Queue& queue, const RnnStep& step) {
   }
   const RnnTiling tiling = choose_rnn_tiling(facts, step);
   with_float_type(step.factor.type, [&]<class T>(Type<T>) {
-    const bool aligned = step.terms % 4 == 0 && lead_of(step.weights.data, sizeof(T), 4) == 0 &&
-                         (step.directions == 1 || step.weights.direction_stride % 4 == 0);
-    launch(queue, RnnFusedKernel<Backward, T>{step, tiling, aligned},
+    using Kernel = RnnFusedKernel<Backward, T>;
+    const auto fits = [&](int run) {
+      return step.terms % run == 0 && lead_of(step.weights.data, sizeof(T), run) == 0 &&
+             (step.directions == 1 || step.weights.direction_stride % run == 0);
+    };
+    const int run = fits(Kernel::longest_run) ? Kernel::longest_run : fits(2) ? 2 : 1;
+    launch(queue, Kernel{step, tiling, run},
            {.groups = std::int64_t{step.directions} * tiling.row_groups * tiling.unit_groups,
             .threads = tiling.threads,
             .local_bytes = sizeof(float) * rnn_team * tiling.threads});
