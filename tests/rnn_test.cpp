@@ -177,27 +177,29 @@ TEST_P(Recurrent, NanStaysInItsSequenceAndInfinityGivesTheLimit) {
 // h = 2 x + h, where q stands for (q - 10) / 2. The inputs 1, 2.5 and 100 give 2, 7 and 207.
 TEST_P(Recurrent, EightBitsAreScaledAndSaturate) {
   const Buffer x = upload(std::vector<std::uint8_t>{12, 15, 210, 0});
-  const Buffer w = upload(std::vector<std::int8_t>{8});
-  const Buffer u = upload(std::vector<std::int8_t>{4});
   const Buffer scale = floats({0.25F});
   const TensorDesc weights({1, 1, 1, 1, 1}, DType::s8);
-  const Rnn op{.activation = RnnActivation::relu,
-               .src_layer = TensorDesc({4, 1, 1}, DType::u8),
-               .weights_layer = weights,
-               .weights_iter = weights,
-               .data_scale = 0.5F,
-               .data_zero_point = 10,
-               .weights_quantization = {.scale = per_tensor}};
-  for_each_plan(op, [&](const auto& rnn) {
-    const Buffer y = poisoned<std::uint8_t>(4);
-    rnn(stream(), {.src_layer = x.data(),
-                   .weights_layer = w.data(),
-                   .weights_iter = u.data(),
-                   .dst_layer = y.data(),
-                   .weights_quantization = {.scale = scale.data<float>()}});
-    // The last step adds -10 to the saturated 122.5.
-    EXPECT_EQ(download<std::uint8_t>(y), std::vector<std::uint8_t>({14, 24, 255, 235}));
-  });
+  for (const bool is_scaled : {false, true}) {
+    const Buffer w = upload(std::vector<std::int8_t>(1, is_scaled ? 8 : 2));
+    const Buffer u = upload(std::vector<std::int8_t>(1, is_scaled ? 4 : 1));
+    Rnn op{.activation = RnnActivation::relu,
+           .src_layer = TensorDesc({4, 1, 1}, DType::u8),
+           .weights_layer = weights,
+           .weights_iter = weights,
+           .data_scale = 0.5F,
+           .data_zero_point = 10};
+    if (is_scaled) op.weights_quantization.scale = per_tensor;
+    for_each_plan(op, [&](const auto& rnn) {
+      const Buffer y = poisoned<std::uint8_t>(4);
+      rnn(stream(), {.src_layer = x.data(),
+                     .weights_layer = w.data(),
+                     .weights_iter = u.data(),
+                     .dst_layer = y.data(),
+                     .weights_quantization = {.scale = is_scaled ? scale.data<float>() : nullptr}});
+      // The last step adds -10 to the saturated 122.5.
+      EXPECT_EQ(download<std::uint8_t>(y), std::vector<std::uint8_t>({14, 24, 255, 235}));
+    });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Recurrent, all_engines(), engine_label);
