@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "benchdnn/driver.hpp"
+#include "benchdnn/attributes.hpp"
 #include "test_data.hpp"
 
 namespace treadle::cli::benchdnn {
@@ -176,7 +176,8 @@ Op read_network(Combination& given, const Tensors& tensors) {
           .weights_deeper = splits ? tensors.weights(shape.layers - 1, shape.inputs_of(1), weights)
                                    : TensorDesc(),
           .weights_iter = tensors.weights(shape.layers, shape.initial, weights),
-          .variable_lengths = read_bool(given["variable-lengths"])};
+          .variable_lengths = read_bool(given["variable-lengths"]),
+          .math = read_math_mode(given["attr-fpmath"])};
 }
 
 Rnn read_forward(Combination& given, const Tensors& tensors) {

@@ -230,6 +230,7 @@ std::string network_line(const Op& op, Slots slots, std::string_view options,
   constexpr std::array cells{"VANILLA_RNN", "VANILLA_LSTM", "VANILLA_GRU", "LBR_GRU"};
   constexpr std::array activations{"TANH", "RELU", "LOGISTIC"};
   constexpr std::array directions{"left2right", "right2left", "concat", "sum"};
+  constexpr std::array modes{"strict", "tf32", "f16", "bf16", "any"};
   std::string line = text("--rnn {} --alg={}", options, cells[static_cast<int>(op.cell)]);
   if (op.cell == RnnCell::vanilla) {
     line += text(" --activation={}", activations[static_cast<int>(op.activation)]);
@@ -238,6 +239,8 @@ std::string network_line(const Op& op, Slots slots, std::string_view options,
   line += text(" --direction={}", directions[static_cast<int>(op.direction)]);
   if (op.join_each_layer) line += " --join-each-layer=true";
   if (op.variable_lengths) line += " --variable-lengths=true";
+  if (op.math != MathMode::strict)
+    line += text(" --attr-fpmath={}", modes[static_cast<int>(op.math)]);
   line += text(" --dt={}:{}", name(op.src_layer.dtype()), name(op.weights_iter.dtype()));
   for (const DType type : types) line += text(":{}", name(type));
   line += text(" --tag={}:{}:{}", op.src_layer.dense(DType::f32).tag(),

@@ -89,8 +89,8 @@ Matrix Network::rounded(const Matrix& exact) const {
 }
 
 Matrix Network::multiply(const Matrix& a, const Matrix& b) const {
-  // `math` may allow both factors to be rounded.
-  const double last_place = math == MathMode::strict ? 0 : math < MathMode::bf16 ? 0x1p-10 : 0x1p-7;
+  // `math` may allow both factors to be rounded, and no kernel goes below tf32's 11 bits.
+  const double last_place = math == MathMode::strict ? 0 : 0x1p-10;
   const double relative = 2 * steps_a_rounding * last_place;
   Matrix product(a.rows(), b.columns());
   job.threads.run(a.rows(), [&](std::int64_t i) {
