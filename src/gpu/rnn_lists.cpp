@@ -26,8 +26,10 @@ Answer plan_fused(const Planner& planner, const RnnProblem& problem) {
                           static_cast<double>(std::max<std::int64_t>(problem.batch, 8)) *
                           static_cast<double>(std::max<std::int64_t>(problem.hidden, 16)) *
                           static_cast<double>(std::max<std::int64_t>(problem.initial, 64));
-  const bool is_plain = type == DType::f32 && problem.math == MathMode::strict;
-  if (products > (is_plain ? 0x1p27 : 0x1p26)) return "its steps are large enough for a matmul";
+  const bool has_tensor_cores = planner.device.kind == EngineKind::cuda &&
+                                (type != DType::f32 || problem.math != MathMode::strict);
+  const double most = has_tensor_cores ? 5e7 : 1.4e8;  // Where an H100 takes as long either way.
+  if (products > most) return "its steps are large enough for a matmul";
   return plan_with(planner, problem, true);
 }
 
