@@ -11,6 +11,7 @@ option(TREADLE_CUDA "Build the cuda engine" ${treadle_has_nvcc})
 set(TREADLE_SYCL_COMPILER "" CACHE FILEPATH "DPC++'s icpx; the sycl engine is built if it is set")
 set(TREADLE_SYCL_TARGETS spir64 CACHE STRING "Device targets of the sycl engine, with commas")
 set(TREADLE_SYCL_FLAGS "" CACHE STRING "More options for DPC++, such as --cuda-path=...")
+option(TREADLE_DNNL "Build the drop-in libdnnl.so.3, if oneDNN's headers can be had" ${PROJECT_IS_TOP_LEVEL})
 set(TREADLE_ONEDNN_PREFIX "" CACHE PATH "oneDNN's folder; the benchmark's peer is built if it is set")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -65,6 +66,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>"
 
 add_subdirectory(src)
 add_subdirectory(cli)
+if(treadle_onednn)
+  add_subdirectory(src/dnnl)
+endif()
 if(TREADLE_ONEDNN_PREFIX)
   add_subdirectory(bench)
 endif()
@@ -75,8 +79,14 @@ endif()
 
 # The command and the libraries, without the tests.
 add_custom_target(product DEPENDS treadle_command)
-foreach(engine treadle_cuda treadle_sycl)
-  if(TARGET ${engine})
-    add_dependencies(product ${engine})
+foreach(library treadle_cuda treadle_sycl treadle_dnnl treadle_dnnl_sycl)
+  if(TARGET ${library})
+    add_dependencies(product ${library})
   endif()
 endforeach()
+
+# The libraries find each other through their run paths, so the folders are always these.
+install(TARGETS treadle treadle_command LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+install(DIRECTORY include/ DESTINATION include)
+install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/" DESTINATION lib FILES_MATCHING
+        REGEX "/(libhwy\\.so.*|libtreadle_(cuda|sycl)\\.so)$" PATTERN dnnl EXCLUDE)
