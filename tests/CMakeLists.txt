@@ -71,3 +71,7 @@ if(TREADLE_SYCL_COMPILER)
       PROPERTIES ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=${width};${sycl_cache}-${width}")
   endforeach()
 endif()
+
+if(TARGET treadle_dnnl)
+  add_subdirectory(dnnl)
+endif()

@@ -1,0 +1,173 @@
+// Descriptors, names, and the primitives that copy.
+
+#include <dnnl_debug.h>
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+
+#include "case.hpp"
+
+namespace compare {
+namespace {
+
+template <class Enum>
+std::string names(const char* (*name)(Enum), int first, int last) {
+  std::string all;
+  for (int value = first; value <= last; ++value)
+    all += name(static_cast<Enum>(value)) + std::string(" ");
+  return all;
+}
+
+int rank_of(Tag tag) {
+  const std::string name = dnnl_fmt_tag2str(static_cast<dnnl_format_tag_t>(tag));
+  return static_cast<int>(std::ranges::find_if(name, ::isdigit) - name.begin());
+}
+
+/// One of those that are small enough for a test.
+Tag any_tag(Case& c) {
+  while (true) {
+    const auto tag = static_cast<Tag>(c.number(dnnl_a, dnnl_format_tag_last - 1));
+    if (Desc(Dims(rank_of(tag), 2), Type::u8, tag).get_size() <= 4096) return tag;
+  }
+}
+
+std::string reshaped(const Desc& desc, const Dims& dims) {
+  const Desc made = desc.reshape(dims, true);
+  return " to " + text(dims) + ": " + (made ? text(made) : "impossible");
+}
+
+}  // namespace
+
+void constants(Case& c) {
+  c.steps.push_back(
+      {"names",
+       names(dnnl_status2str, 0, dnnl_not_required) + names(dnnl_dt2str, 0, dnnl_f4_e2m1) +
+           names(dnnl_fpmath_mode2str, 0, 4) + names(dnnl_accumulation_mode2str, 0, 5) +
+           names(dnnl_engine_kind2str, 0, 2) + names(dnnl_sparse_encoding2str, 0, 3) +
+           names(dnnl_fmt_tag2str, 0, dnnl_format_tag_last - 1) + names(dnnl_fmt_kind2str, 0, 2) +
+           names(dnnl_prop_kind2str, dnnl_forward, dnnl_forward) +
+           names(dnnl_prim_kind2str, 0, dnnl_group_normalization) +
+           names(dnnl_alg_kind2str, dnnl_eltwise_relu, dnnl_eltwise_hardswish) +
+           names(dnnl_alg_kind2str, dnnl_resampling_nearest, dnnl_reduction_norm_lp_power_p_sum) +
+           names(dnnl_rnn_flags2str, 0, 1) + names(dnnl_rnn_direction2str, 0, 4) +
+           names(dnnl_scratchpad_mode2str, 0, 1) + names(dnnl_rounding_mode2str, 0, 1) +
+           names(dnnl_quantization_mode2str, 0, 3) + names(dnnl_cpu_isa2str, 0, 1) +
+           names(dnnl_cpu_isa_hints2str, 0, 1) + names(dnnl_runtime2str, 0, 2)});
+
+  for (int value = dnnl_a; value < dnnl_format_tag_last; ++value) {
+    const auto tag = static_cast<Tag>(value);
+    Dims dims(rank_of(tag));
+    for (std::int64_t& size : dims) size = c.number(2, dims.size() > 6 ? 5 : 150);
+    const Type type = c.pick({Type::f32, Type::bf16, Type::u8, Type::s4, Type::f64});
+    Dims open = dims;
+    open[c.number(0, std::ssize(dims) - 1)] = DNNL_RUNTIME_DIM_VAL;
+    // oneDNN's header has a few tags that its library refuses.
+    const Desc desc(dims, type, tag, true);
+    c.steps.push_back({"tag", desc ? text(desc) + ", " + text(Desc(open, type, tag)) : ""});
+  }
+}
+
+void views(Case& c) {
+  const Dims dims = c.image(4, 4);
+  const Desc desc = c.chance() ? Desc(dims, Type::f32, c.image_tag(4)) : c.strided(dims, Type::s8);
+  std::vector<int> places(4);
+  std::iota(places.begin(), places.end(), 0);
+  for (int& place : places) std::swap(place, places[c.number(0, 3)]);
+  Desc copy = desc;
+  std::string facts = text(desc) + " permuted " + text(desc.permute_axes(places)) +
+                      (Desc(copy.get_blob()) == desc ? " same" : " other");
+  // What oneDNN's documentation promises for each of its four basic steps.
+  if (desc.get_inner_nblks() == 0) {
+    facts += reshaped(desc, {dims[0], 1, dims[1], dims[2], dims[3], 1});
+    facts += reshaped(desc, {dims[0], dims[1], dims[2] * dims[3]});
+    facts += reshaped(desc, {volume(dims)});
+    if (dims[1] % 2 == 0) facts += reshaped(desc, {dims[0], 2, dims[1] / 2, dims[2], dims[3]});
+  } else if (dims[1] > 1) {
+    facts += reshaped(desc, {dims[0], dims[1], dims[2] * dims[3]});
+  }
+  const std::int64_t first =
+      desc.get_inner_nblks() == 0 ? c.number(0, dims[1] - 1) : dims[1] / 16 * 16;
+  facts += " part " + text(desc.submemory_desc({1, dims[1] - first, dims[2], 1},
+                                               {dims[0] - 1, first, 0, c.number(0, dims[3] - 1)}));
+  c.steps.push_back({"views", facts});
+}
+
+void reorder(Case& c) {
+  const Tag tag = any_tag(c);
+  Dims dims(rank_of(tag));
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    dims[axis] = c.number(1, dims.size() > 6 ? 2 : axis < 2 ? 11 : 3);
+  }
+  const auto type = [&] {
+    return c.chance(0.9) ? c.any_type() : c.pick({Type::f8_e4m3, Type::f8_e5m2});
+  };
+  Desc src(dims, type(), tag);
+  Desc dst = c.strided(dims, type());
+  if (c.chance()) std::swap(src, dst);
+  c.is_exact = c.chance();
+  if (!c.is_exact) {
+    const auto axis = c.number(0, std::ssize(dims) - 1);
+    const int scaled = c.pick({DNNL_ARG_SRC, DNNL_ARG_DST});
+    c.add_scales(scaled, 1 << axis, dims[axis]);
+    if (src.get_data_type() == Type::u8) c.add_zero_point(DNNL_ARG_SRC);
+    if (dst.get_data_type() == Type::u8) c.add_zero_point(DNNL_ARG_DST);
+    if (c.chance(0.3) && scaled == DNNL_ARG_SRC) {
+      dnnl::post_ops chain;
+      chain.append_sum(0.5F);
+      c.attr.set_post_ops(chain);
+    }
+  }
+  c.run("reorder", dnnl::reorder::primitive_desc(c.engine, src, c.engine, dst, c.attr),
+        {DNNL_ARG_SRC}, {DNNL_ARG_DST});
+
+  const Dims shape{c.number(1, 9), c.number(1, 9)};
+  const Dims open{DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL};
+  c.values.clear();
+  c.descs = {{DNNL_ARG_SRC, {shape, Type::f32, Tag::ab}},
+             {DNNL_ARG_DST, {shape, Type::s8, Tag::ba}}};
+  c.is_exact = true;
+  c.run("reorder, run-time sizes",
+        dnnl::reorder::primitive_desc(c.engine, {open, Type::f32, Tag::ab}, c.engine,
+                                      {open, Type::s8, Tag::ba}),
+        {DNNL_ARG_SRC}, {DNNL_ARG_DST});
+}
+
+void concat(Case& c) {
+  Dims dims = c.image(2, 5);
+  const int axis = static_cast<int>(c.number(0, std::ssize(dims) - 1));
+  const Type type = c.any_type();
+  c.is_exact = c.chance(0.7);
+  std::vector<Desc> srcs;
+  std::vector<int> inputs;
+  std::int64_t total = 0;
+  for (auto count = c.number(1, 4); count > 0; --count) {
+    total += dims[axis] = c.number(1, 9);
+    inputs.push_back(DNNL_ARG_MULTIPLE_SRC + static_cast<int>(srcs.size()));
+    srcs.emplace_back(dims, type, c.image_tag(dims.size()));
+    if (!c.is_exact && c.chance()) c.add_scales(inputs.back());
+  }
+  dims[axis] = total;
+  const Desc dst = c.or_any({dims, c.any_type(), c.image_tag(dims.size(), false)});
+  using Pd = dnnl::concat::primitive_desc;
+  c.run("concat",
+        c.chance() ? Pd(c.engine, axis, srcs, c.attr) : Pd(c.engine, dst, axis, srcs, c.attr),
+        inputs, {DNNL_ARG_DST});
+}
+
+void shuffle(Case& c) {
+  Dims dims = c.image(2, 5);
+  const int axis = static_cast<int>(c.number(0, std::ssize(dims) - 1));
+  const int group = static_cast<int>(c.number(1, 4));
+  dims[axis] = group * c.number(1, 4);
+  const Desc src(dims, c.any_type(), c.image_tag(dims.size()));
+  c.is_exact = true;
+  const dnnl::shuffle_forward::primitive_desc forward(c.engine, prop_kind::forward_training, src,
+                                                      c.or_any(src), axis, group, c.attr);
+  c.run("shuffle", forward, {DNNL_ARG_SRC}, {DNNL_ARG_DST});
+  c.run("shuffle backward",
+        dnnl::shuffle_backward::primitive_desc(c.engine, c.or_any(src), src, axis, group, forward),
+        {DNNL_ARG_DIFF_DST}, {DNNL_ARG_DIFF_SRC});
+}
+
+}  // namespace compare
