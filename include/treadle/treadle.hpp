@@ -22,6 +22,7 @@
 #include "treadle/ops/reduction.hpp"
 #include "treadle/ops/reorder.hpp"
 #include "treadle/ops/resampling.hpp"
+#include "treadle/ops/rnn.hpp"
 #include "treadle/ops/shuffle.hpp"
 #include "treadle/ops/softmax.hpp"
 #include "treadle/ops/sum.hpp"
