@@ -97,6 +97,21 @@ void* Call::address_of(const Argument& argument, const dnnl_memory& memory) {
   return wide;
 }
 
+void* Call::apart_from_output(const Argument& input, void* address) {
+  const Argument* output = pd_.find(input.may_overlap);
+  if (output == nullptr) return address;
+  const auto start = reinterpret_cast<std::uintptr_t>(address);
+  const auto other = reinterpret_cast<std::uintptr_t>((*this)[output->id].address);
+  const std::size_t bytes = input.reach - input.offset_bytes;
+  if (start >= other + output->reach - output->offset_bytes || other >= start + bytes ||
+      (start == other && input.desc == output->desc)) {
+    return address;
+  }
+  void* copy = temporary(*input.engine, bytes);
+  stream().copy(copy, address, bytes);
+  return copy;
+}
+
 void Call::run(std::span<const dnnl_exec_arg_t> given) {
   const std::vector<Argument>& arguments = pd_.arguments;
   if (arguments.size() > few_.size()) {
@@ -113,8 +128,12 @@ void Call::run(std::span<const dnnl_exec_arg_t> given) {
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
-    if (pointers_[i] != nullptr || argument.reach == 0) continue;
-    if (argument.role == Role::constant) {
+    if (argument.reach == 0) continue;
+    if (pointers_[i] != nullptr) {
+      if (argument.may_overlap != DNNL_ARG_UNDEF) {
+        pointers_[i] = apart_from_output(argument, pointers_[i]);
+      }
+    } else if (argument.role == Role::constant) {
       pointers_[i] = argument.constant->data();
     } else if (argument.role != Role::unread && argument.role != Role::scratchpad) {
       refuse_argument(argument, "is missing, or its memory has no buffer");
@@ -144,7 +163,8 @@ PostOpOperands Call::post_ops() const {
 
 std::vector<const void*> Call::sources() const {
   void** first = pointers_ + (pd_.find(DNNL_ARG_MULTIPLE_SRC) - pd_.arguments.data());
-  return {first, first + pd_.source_count};
+  std::vector<const void*> all(first, first + pd_.source_count);
+  return all;
 }
 
 void execute(const_dnnl_primitive_t primitive, dnnl_stream_t stream, int count,

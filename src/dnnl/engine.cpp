@@ -51,7 +51,7 @@ Engine open_cpu() {
 /// The devices behind `dnnl_gpu`.
 struct Gpus {
   std::vector<Engine> engines;
-  std::string why_no_more = "there is no further GPU";
+  std::string why_no_more = "there is no such GPU";
 
   Gpus() {
     const std::string name = variable("TREADLE_DNNL_GPU");

@@ -195,6 +195,35 @@ TEST_F(DropIn, APostOpMayReadTheDestination) {
   EXPECT_EQ(y, (std::vector<float>{5, 26, 21, 50}));
 }
 
+TEST_F(DropIn, AnRnnMayOverwriteAPartOfItsInitialState) {
+  const memory::desc data({1, 2, 1}, Type::f32, Tag::tnc);
+  const memory::desc wide({1, 1, 2, 2}, Type::f32, Tag::ldnc);
+  const memory::desc part = wide.submemory_desc({1, 1, 2, 1}, {0, 0, 0, 0});
+  const memory::desc one({1, 1, 1, 1, 1}, Type::f32, Tag::ldigo);
+  const memory::desc two({1, 1, 2, 1, 1}, Type::f32, Tag::ldigo);
+  std::vector<float> weights{1, -1};
+  std::vector<float> input{10, 20};
+  const memory state(wide, cpu, x.data());
+  vanilla_rnn_forward({cpu,
+                       prop_kind::forward_inference,
+                       algorithm::eltwise_relu,
+                       rnn_direction::unidirectional_left2right,
+                       data,
+                       wide,
+                       one,
+                       two,
+                       {},
+                       data,
+                       part})
+      .execute(queue, {{DNNL_ARG_SRC_LAYER, {data, cpu, input.data()}},
+                       {DNNL_ARG_SRC_ITER, state},
+                       {DNNL_ARG_WEIGHTS_LAYER, {one, cpu, weights.data()}},
+                       {DNNL_ARG_WEIGHTS_ITER, {two, cpu, weights.data()}},
+                       {DNNL_ARG_DST_LAYER, {data, cpu, y.data()}},
+                       {DNNL_ARG_DST_ITER, state}});
+  EXPECT_EQ(x, (std::vector<float>{13, -2, 27, -4}));
+}
+
 TEST_F(DropIn, OnePrimitiveTakesManySizesOnManyThreads) {
   const memory::desc rows({DNNL_RUNTIME_DIM_VAL, 2}, Type::f32, Tag::ab);
   const matmul product({cpu, rows, square, rows});

@@ -57,9 +57,10 @@ void as_type(Type type, void* data, const Visit& visit) {
   }
 }
 
+/// A sub-memory's nominal size says nothing of where it ends.
 std::size_t bytes_of(const Desc& desc) {
-  return desc.get_size() +
-         desc.get_submemory_offset() * memory::data_type_size(desc.get_data_type());
+  if (desc.get_submemory_offset() == 0) return desc.get_size();
+  return (offsets_of(desc).back() + 1) * memory::data_type_size(desc.get_data_type());
 }
 
 bool is_integer(Type type) { return type == Type::s32 || type == Type::s8 || type == Type::u8; }
@@ -149,13 +150,18 @@ std::string text(const Desc& desc) {
          std::to_string(desc.get_submemory_offset()) + " bytes " + std::to_string(desc.get_size());
 }
 
-memory make_memory(const Desc& desc, const dnnl::engine& engine, const Values& values) {
-  const memory made(desc, engine);
+memory Case::make_memory(const Desc& desc, const dnnl::engine& on, const Values& elements) {
+  void* handle = DNNL_MEMORY_ALLOCATE;  // NOLINT(performance-no-int-to-ptr)
+  if (desc.get_submemory_offset() > 0) {
+    const Desc whole({static_cast<std::int64_t>(bytes_of(desc))}, Type::u8, Tag::a);
+    handle = parents_.emplace_back(whole, on).get_data_handle();
+  }
+  memory made(desc, on, handle);
   if (desc.get_size() == 0) return made;
   void* mapped = made.map_data();
   std::memset(mapped, 0, bytes_of(desc));
   as_type(desc.get_data_type(), mapped, [&]<class T>(T* data) {
-    const double* next = values.data();
+    const double* next = elements.data();
     for (const std::int64_t offset : offsets_of(desc)) data[offset] = static_cast<T>(*next++);
   });
   made.unmap_data(mapped);

@@ -37,10 +37,11 @@ struct Step {
   std::string name;
   std::string facts{};  ///< Answers of the library that must be the same to the letter.
   std::vector<Result> results{};
+  bool is_refused = false;  ///< For a refusal that doesn't end the case.
+  /// All of oneDNN's implementations are known to get this wrong, its reference too.
+  bool is_known_fault = false;
 };
 
-/// A new memory with these elements. All its other bytes are zero.
-memory make_memory(const Desc& desc, const dnnl::engine& engine, const Values& values);
 /// With a NaN after them if a byte that is no element's is not zero.
 Values read_memory(const memory& from);
 std::int64_t volume(const Dims& dims);
@@ -96,6 +97,9 @@ class Case {
   Values draw(std::int64_t count, Type type);
   Values draw(std::int64_t count, double least, double most);
 
+  /// A new memory with these elements. All its other bytes are zero.
+  memory make_memory(const Desc& desc, const dnnl::engine& on, const Values& elements);
+
   void add_post_ops(const Dims& dst, bool may_sum = false);
   void add_scales(int argument, int mask = 0, std::int64_t count = 1);
   void add_zero_point(int argument);
@@ -108,6 +112,7 @@ class Case {
   /// those of its attributes added.
   void run(const std::string& name, const dnnl::primitive_desc_base& pd,
            const std::vector<int>& inputs, const std::vector<int>& outputs);
+  void mark_known_fault(bool applies) { steps.back().is_known_fault = applies; }
   /// Adds to the last step's results.
   void record(int argument, const memory& from);
 
@@ -118,6 +123,7 @@ class Case {
   std::mt19937 random_;
   bool plainest_;
   std::vector<int> attribute_inputs_;
+  std::vector<memory> parents_;  ///< Of sub-memories.
   memory workspace_;
 };
 

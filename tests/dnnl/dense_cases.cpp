@@ -102,6 +102,8 @@ void windows(Case& c, const std::string& name, algorithm alg) {
         return typename Weights::primitive_desc(c.engine, alg, src, weights, bias, dst, strides,
                                                 dilations, begin, end, forward);
       });
+  // oneDNN's integer sums for a single output channel can be wrong here.
+  c.mark_known_fault(is_transposed && types.src == Type::s8 && outputs == 1);
 }
 
 /// A row-major tensor whose strides, and sizes along some axes, are left to run time.
@@ -169,17 +171,18 @@ void matmul(Case& c) {
   const std::size_t m = out.size();
   Dims in = out;
   Dims shape = c.broadcast(out);
-  const auto terms = 2 * c.number(1, 12);
+  const bool has_groups = m == 0 && c.chance(0.3);
+  const auto terms = has_groups ? 64 : c.number(1, 24);
   out.insert(out.end(), {c.number(1, 12), c.number(1, 20)});
   in.insert(in.end(), {out[m], terms});
   shape.insert(shape.end(), {terms, out[m + 1]});
-  Types types = draw_types(c);
+  const Types types = has_groups ? Types{Type::f32, Type::s8, Type::f32, Type::f32} : draw_types(c);
   const int columns = 1 << (m + 1);
   using Pd = dnnl::matmul::primitive_desc;
   const std::vector inputs{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
-  if (types.is_quantized()) add_quantization(c, columns, out[m + 1], true);
+  if (types.is_quantized() && !has_groups) add_quantization(c, columns, out[m + 1], true);
 
-  if (c.chance(0.25)) {
+  if (!has_groups && c.chance(0.25)) {
     const Desc src = c.descs[DNNL_ARG_SRC] = row_major(in, types.src);
     const Desc dst = c.descs[DNNL_ARG_DST] = row_major(out, types.dst);
     Desc weights = row_major(shape, types.weights);
@@ -197,9 +200,8 @@ void matmul(Case& c) {
         inputs, {DNNL_ARG_DST});
   }
   std::string name = "matmul";
-  if (types.src == Type::f32 && m == 0 && c.chance(0.6)) {
+  if (has_groups) {
     name = "matmul, weights in groups";
-    types.weights = Type::s8;
     c.attr.set_fpmath_mode(dnnl::fpmath_mode::strict, true);
     c.add_grouped(DNNL_ARG_WEIGHTS, {terms / 2, 1}, 2 * out[1]);
   } else {

@@ -6,9 +6,12 @@
 //
 // Treadle's results must agree with oneDNN's. Where they don't, or oneDNN refuses, Treadle's
 // reference in double decides. That is reached through the same translation of the request, so
-// where oneDNN has a reference of its own, the two references must agree.
+// where oneDNN has a reference of its own, the two references must agree, but for the faults
+// that the cases name.
 
 #include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -61,6 +64,12 @@ struct Outcome {
   std::string description{};
 };
 
+/// oneDNN's outcomes of a case.
+struct Record {
+  Outcome fastest{};
+  Outcome plainest{};
+};
+
 Outcome run(const Family& family, unsigned seed, const dnnl::engine& engine, bool plainest) {
   Case c(seed * 1000 + static_cast<unsigned>(&family - families), engine, plainest);
   try {
@@ -87,8 +96,9 @@ class Archive {
 
  private:
   void transfer(Result& x) { (*this)(x.argument, x.tolerance, x.slack, x.values); }
-  void transfer(Step& x) { (*this)(x.name, x.facts, x.results); }
+  void transfer(Step& x) { (*this)(x.name, x.facts, x.results, x.is_refused); }
   void transfer(Outcome& x) { (*this)(x.steps, x.refusal, x.description); }
+  void transfer(Record& x) { (*this)(x.fastest, x.plainest); }
 
   template <class T>
   void transfer(T& value) {
@@ -117,6 +127,28 @@ class Archive {
   std::fstream file_;
   bool writes_;
 };
+
+/// oneDNN corrupts its heap on a few of the cases, so each has a process of its own. One that dies
+/// counts as refused.
+Record record(const Family& family, unsigned seed, const dnnl::engine& engine,
+              const std::string& path) {
+  const pid_t child = fork();
+  if (child < 0) throw std::runtime_error("can't fork");
+  Record made;
+  if (child == 0) {
+    made = {run(family, seed, engine, false), run(family, seed, engine, true)};
+    Archive(path, std::ios::out)(made);
+    std::_Exit(0);
+  }
+  int status = 0;
+  if (waitpid(child, &status, 0) == child && status == 0) {
+    Archive(path, std::ios::in)(made);
+  } else {
+    std::cout << "oneDNN died in " << family.name << " " << seed << '\n' << std::flush;
+  }
+  std::filesystem::remove(path);
+  return made;
+}
 
 /// Empty if they agree.
 std::string difference(const Result& ours, const Result& theirs) {
@@ -179,16 +211,17 @@ class Judge {
     for (std::size_t i = 0; i < ours.steps.size(); ++i) {
       const Step& step = ours.steps[i];
       const std::string against_reference = difference(step, reference.steps[i]);
-      const std::string against_onednn =
-          i < theirs.steps.size() ? difference(step, theirs.steps[i]) : "refused";
+      const bool is_refused = i >= theirs.steps.size() || theirs.steps[i].is_refused;
+      const std::string against_onednn = is_refused ? "refused" : difference(step, theirs.steps[i]);
+      if (step.is_refused) return fail("Treadle refuses a " + step.name);
       Tally& tally = tallies[step.name];
       if (against_onednn.empty()) {
         ++tally.agreed;
       } else if (!against_reference.empty()) {
         return fail(step.name + " against the reference: " + against_reference);
-      } else if (i >= theirs.steps.size()) {
+      } else if (is_refused) {
         ++tally.refused;
-      } else if (i < their_plainest.steps.size() &&
+      } else if (!step.is_known_fault && i < their_plainest.steps.size() &&
                  !difference(reference.steps[i], their_plainest.steps[i]).empty()) {
         return fail(step.name + " against both of oneDNN's implementations: " + against_onednn);
       } else {
@@ -207,7 +240,7 @@ void require_library(bool wants_treadle) {
   dladdr(dlsym(RTLD_DEFAULT, "dnnl_primitive_execute"), &info);
   const std::filesystem::path file = std::filesystem::canonical(info.dli_fname);
   const std::string hash = dnnl::version()->hash;
-  std::cout << "loaded " << file.string() << ", " << hash << "\n";
+  std::cout << "loaded " << file.string() << ", " << hash << '\n' << std::flush;
   if ((file.parent_path().filename() == "dnnl") != wants_treadle ||
       hash.starts_with("treadle") != wants_treadle) {
     throw std::runtime_error("that is the wrong library");
@@ -232,11 +265,10 @@ int compare(const std::string& mode, const std::string& path, unsigned seeds,
   for (const Family& family : families) {
     if (!among(recorded_names, family.name)) continue;
     for (unsigned seed = 0; seed < std::min(recorded_seeds, family.most_seeds); ++seed) {
-      Outcome fastest = records ? run(family, seed, engine, false) : Outcome();
-      Outcome plainest = records ? run(family, seed, engine, true) : Outcome();
-      archive(fastest, plainest);
+      Record theirs = records ? record(family, seed, engine, path + ".case") : Record();
+      archive(theirs);
       if (records || seed >= seeds || !among(names, family.name)) continue;
-      judge.check(family, seed, engine, fastest, plainest);
+      judge.check(family, seed, engine, theirs.fastest, theirs.plainest);
     }
   }
   if (records) return 0;

@@ -64,12 +64,15 @@ void constants(Case& c) {
     open[c.number(0, std::ssize(dims) - 1)] = DNNL_RUNTIME_DIM_VAL;
     // oneDNN's header has a few tags that its library refuses.
     const Desc desc(dims, type, tag, true);
-    c.steps.push_back({"tag", desc ? text(desc) + ", " + text(Desc(open, type, tag)) : ""});
+    c.steps.push_back({.name = "tag", .is_refused = !desc});
+    if (desc) c.steps.back().facts = text(desc) + ", " + text(Desc(open, type, tag));
   }
 }
 
 void views(Case& c) {
-  const Dims dims = c.image(4, 4);
+  // oneDNN refuses some reshapes only because of the stride of an axis of size 1.
+  Dims dims = c.image(4, 4);
+  for (std::int64_t& size : dims) ++size;
   const Desc desc = c.chance() ? Desc(dims, Type::f32, c.image_tag(4)) : c.strided(dims, Type::s8);
   std::vector<int> places(4);
   std::iota(places.begin(), places.end(), 0);
@@ -83,7 +86,7 @@ void views(Case& c) {
     facts += reshaped(desc, {dims[0], dims[1], dims[2] * dims[3]});
     facts += reshaped(desc, {volume(dims)});
     if (dims[1] % 2 == 0) facts += reshaped(desc, {dims[0], 2, dims[1] / 2, dims[2], dims[3]});
-  } else if (dims[1] > 1) {
+  } else {
     facts += reshaped(desc, {dims[0], dims[1], dims[2] * dims[3]});
   }
   const std::int64_t first =
@@ -120,6 +123,8 @@ void reorder(Case& c) {
   }
   c.run("reorder", dnnl::reorder::primitive_desc(c.engine, src, c.engine, dst, c.attr),
         {DNNL_ARG_SRC}, {DNNL_ARG_DST});
+  // oneDNN rounds to f16 first, and so twice.
+  c.mark_known_fault(dst.get_data_type() == Type::f8_e4m3 || dst.get_data_type() == Type::f8_e5m2);
 
   const Dims shape{c.number(1, 9), c.number(1, 9)};
   const Dims open{DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL};

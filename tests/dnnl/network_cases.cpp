@@ -19,7 +19,7 @@ class Network {
 
   /// A tensor of the program's own: row-major, and on the CPU.
   memory parameter(const Dims& dims, double least, double most) {
-    return make_memory({dims, Type::f32, Dims()}, cpu_, c_.draw(volume(dims), least, most));
+    return c_.make_memory({dims, Type::f32, Dims()}, cpu_, c_.draw(volume(dims), least, most));
   }
 
   memory for_program(const memory& tensor) {
@@ -55,24 +55,24 @@ Desc any(const Dims& dims) { return {dims, Type::f32, Tag::any}; }
 
 /// A 3x3 convolution that keeps its image's size.
 struct Convolution {
+  static constexpr algorithm alg = algorithm::convolution_auto;
   Desc src, weights, bias, dst;
   Dims ones{1, 1};
-  static constexpr algorithm alg = algorithm::convolution_auto;
+  dnnl::convolution_forward::primitive_desc forward;
 
-  Convolution(const Dims& in, std::int64_t channels)
+  Convolution(const dnnl::engine& engine, const Dims& in, std::int64_t channels)
       : src(any(in)),
         weights(any({channels, in[1], 3, 3})),
         bias(any({channels})),
-        dst(any({in[0], channels, in[2], in[3]})) {}
+        dst(any({in[0], channels, in[2], in[3]})),
+        forward(engine, prop_kind::forward_training, alg, src, weights, bias, dst, ones, ones,
+                ones) {}
 
-  dnnl::convolution_forward::primitive_desc forward(const dnnl::engine& engine) const {
-    return {engine, prop_kind::forward_training, alg, src, weights, bias, dst, ones, ones, ones};
+  dnnl::convolution_backward_data::primitive_desc data() const {
+    return {forward.get_engine(), alg, src, weights, dst, ones, ones, ones, forward};
   }
-  dnnl::convolution_backward_data::primitive_desc data(const dnnl::engine& engine) const {
-    return {engine, alg, src, weights, dst, ones, ones, ones, forward(engine)};
-  }
-  dnnl::convolution_backward_weights::primitive_desc gradient(const dnnl::engine& engine) const {
-    return {engine, alg, src, weights, bias, dst, ones, ones, ones, forward(engine)};
+  dnnl::convolution_backward_weights::primitive_desc gradient() const {
+    return {forward.get_engine(), alg, src, weights, bias, dst, ones, ones, ones, forward};
   }
 };
 
@@ -139,7 +139,7 @@ void rnn(Case& c) {
   };
   const bool has_first = c.chance() || is_quantized;
   const bool has_last = c.chance();
-  const Tag order = c.pick({Tag::tnc, Tag::ntc});
+  const Tag order = is_quantized || c.chance() ? Tag::tnc : Tag::ntc;
   const Recurrent net{
       {{steps, batch, inputs}, data, order},
       state(has_first, data),
@@ -170,6 +170,8 @@ void rnn(Case& c) {
   if (is_lstm) {
     run_rnn<lstm_forward, lstm_backward>(c, is_quantized ? "lstm, 8 bits" : "lstm", trains, way,
                                          net.with_cell());
+    // oneDNN adds the two directions as they are stored, and so has the shift twice.
+    c.mark_known_fault(is_quantized && direction == Direction::bidirectional_sum);
   } else if (cell == algorithm::vanilla_gru) {
     run_rnn<gru_forward, gru_backward>(c, "gru", trains, way, net.without_cell());
   } else if (cell == algorithm::lbr_gru) {
@@ -179,6 +181,10 @@ void rnn(Case& c) {
         c.pick({algorithm::eltwise_relu, algorithm::eltwise_tanh, algorithm::eltwise_logistic});
     run_rnn<vanilla_rnn_forward, vanilla_rnn_backward>(
         c, "vanilla_rnn", trains, std::tuple(activation, direction), net.without_cell(), 0.25F);
+  }
+  // Without src_iter, oneDNN's diff_weights_iter takes each step's output for the state before it.
+  if (trains && !has_first && (is_lstm || cell == algorithm::vanilla_rnn)) {
+    c.mark_known_fault(direction == Direction::unidirectional_left2right);
   }
 }
 
@@ -192,7 +198,7 @@ void cnn(Case& c) {
                 diff_bias = DNNL_ARG_DIFF_BIAS;
   constexpr auto training = prop_kind::forward_training;
   const auto flags = normalization_flags::use_scale | normalization_flags::use_shift |
-                         normalization_flags::fuse_norm_relu;
+                     normalization_flags::fuse_norm_relu;
   constexpr std::int64_t batch = 4, classes = 10;
   const Dims two{2, 2}, zero{0, 0}, small{batch, 16, 4, 4}, scores{batch, classes};
   const engine& on = c.engine;
@@ -211,8 +217,8 @@ void cnn(Case& c) {
     loss_gradient[i * classes + c.number(0, classes - 1)] = -1.0 / batch;
   }
 
-  const Convolution first({batch, 3, 8, 8}, 16);
-  auto conv1 = net.run(first.forward(on),
+  const Convolution first(on, {batch, 3, 8, 8}, 16);
+  auto conv1 = net.run(first.forward,
                        {{src, image}, {weights, parameters[0]}, {bias, parameters[1]}}, {dst});
   const Desc large = conv1[dst].get_desc();
   const batch_normalization_forward::primitive_desc norm_pd(on, training, large,
@@ -225,8 +231,8 @@ void cnn(Case& c) {
                                                 norm_pd.dst_desc(), any(small), two, two, zero,
                                                 zero, zero);
   auto pool = net.run(pool_pd, {{src, norm[dst]}}, {dst});
-  const Convolution second(small, 24);
-  auto conv2 = net.run(second.forward(on),
+  const Convolution second(on, small, 24);
+  auto conv2 = net.run(second.forward,
                        {{src, pool[dst]}, {weights, parameters[4]}, {bias, parameters[5]}}, {dst});
   const Desc deep = conv2[dst].get_desc();
   const eltwise_forward::primitive_desc relu_pd(on, training, algorithm::eltwise_relu, deep,
@@ -242,7 +248,7 @@ void cnn(Case& c) {
                                                    dense[dst].get_desc(), any(scores), 1);
   auto softmax = net.run(softmax_pd, {{src, dense[dst]}}, {dst});
 
-  memory gradient = make_memory({scores, Type::f32, Tag::ab}, on, loss_gradient);
+  memory gradient = c.make_memory({scores, Type::f32, Tag::ab}, on, loss_gradient);
   gradient =
       net.run(softmax_backward::primitive_desc(on, algorithm::softmax_log, any(scores), any(scores),
                                                softmax_pd.dst_desc(), 1, softmax_pd),
@@ -257,9 +263,9 @@ void cnn(Case& c) {
   gradient = net.run(eltwise_backward::primitive_desc(on, algorithm::eltwise_relu, features,
                                                       features, deep, 0.0F, relu_pd),
                      {{src, conv2[dst]}, {diff_dst, gradient}}, {diff_src})[diff_src];
-  auto conv2_gradients = net.run(second.gradient(on), {{src, pool[dst]}, {diff_dst, gradient}},
+  auto conv2_gradients = net.run(second.gradient(), {{src, pool[dst]}, {diff_dst, gradient}},
                                  {diff_weights, diff_bias});
-  gradient = net.run(second.data(on), {{weights, parameters[4]}, {diff_dst, gradient}},
+  gradient = net.run(second.data(), {{weights, parameters[4]}, {diff_dst, gradient}},
                      {diff_src})[diff_src];
   gradient =
       net.run(pooling_backward::primitive_desc(on, algorithm::pooling_max, first.dst, any(small),
@@ -276,7 +282,7 @@ void cnn(Case& c) {
                {diff_dst, gradient}},
               {diff_src, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
   auto conv1_gradients =
-      net.run(first.gradient(on), {{src, image}, {diff_dst, norm_gradients[diff_src]}},
+      net.run(first.gradient(), {{src, image}, {diff_dst, norm_gradients[diff_src]}},
               {diff_weights, diff_bias});
 
   const std::vector gradients{

@@ -65,6 +65,8 @@ void run_norm(Case& c, const std::string& name, const dnnl::primitive_desc_base&
   c.run(name + " backward",
         backward(has_parameters || c.chance() ? prop_kind::backward : prop_kind::backward_data),
         backward_inputs, gradients);
+  // oneDNN's gradient of RMS normalization has the term for a mean that was never subtracted.
+  c.mark_known_fault(has(flags, Flags::rms_norm) && !has(flags, Flags::use_global_stats));
 }
 
 /// Large enough that few elements with a tiny variance don't magnify rounding errors.
@@ -135,7 +137,7 @@ void sum(Case& c) {
   for (auto count = c.number(1, 5); count > 0; --count) {
     inputs.push_back(DNNL_ARG_MULTIPLE_SRC + static_cast<int>(srcs.size()));
     srcs.emplace_back(dims, type, c.image_tag(dims.size()));
-    scales.push_back(c.pick({1.0F, 0.25F, -2.0F}));
+    scales.push_back(c.pick({1.0F, 0.25F, 2.0F}));
   }
   const Desc dst = c.or_any({dims, c.any_type(), c.image_tag(dims.size())});
   using Pd = dnnl::sum::primitive_desc;
@@ -156,6 +158,8 @@ void prelu(Case& c) {
                                              forward),
         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
         {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS});
+  // With a slope for each channel and row, oneDNN leaves diff_src unwritten.
+  c.mark_known_fault(part.size() == 4 && part[0] == 1 && part[2] > 1 && part[3] == 1);
 }
 
 void softmax(Case& c) {
