@@ -58,6 +58,8 @@ target_compile_definitions(treadle_dnnl PRIVATE DNNL_DLL DNNL_DLL_EXPORTS
 target_link_libraries(treadle_dnnl PRIVATE treadle ${CMAKE_DL_LIBS})
 target_link_options(treadle_dnnl PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
                     LINKER:-Bsymbolic LINKER:--no-undefined)
+# The CPU engine's threads live as long as the process, so dlclose must not take their code away.
+target_link_options(treadle_dnnl PRIVATE LINKER:-z,nodelete)
 # Its own folder, so that it shadows oneDNN only for those who ask.
 set_target_properties(
   treadle_dnnl

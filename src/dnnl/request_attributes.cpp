@@ -23,14 +23,18 @@ Dims along(Dims dims, AxisMask mask) {
 TensorDesc ungrouped(const ValueForm& form, const Dims& dims) {
   std::vector<std::int64_t> sizes;
   std::vector<std::int64_t> strides;
+  const auto prepend = [&](std::int64_t size, std::int64_t stride) {
+    sizes.insert(sizes.begin(), size);
+    strides.insert(strides.begin(), stride);
+  };
   std::int64_t count = 1;
   auto group = form.groups.rbegin();
   for (int axis = dims.size() - 1; axis >= 0; --axis) {
     const std::int64_t size = group != form.groups.rend() ? *group++ : 1;
     if (dims[axis] == 1) continue;
     if (dims[axis] % size != 0) unimplemented("a group of values must divide its axis");
-    sizes.insert(sizes.begin(), {dims[axis] / size, size});
-    strides.insert(strides.begin(), {count, 0});
+    if (size > 1) prepend(size, 0);
+    prepend(dims[axis] / size, count);
     count *= dims[axis] / size;
   }
   return TensorDesc::strided(sizes, dtype_of(form.type), strides);

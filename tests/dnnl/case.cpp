@@ -77,15 +77,18 @@ double tolerance_of(Type type) {
 
 /// The answers that don't depend on the implementation.
 std::string facts_of(const dnnl::primitive_desc_base& pd) {
-  using dnnl::query;
   std::string facts = "kind " + std::to_string(static_cast<int>(pd.get_kind()));
+  // Whether there is a workspace is the implementation's choice.
+  const int arguments = dnnl_primitive_desc_query_s32(pd.get(), dnnl_query_num_of_inputs_s32, 0) +
+                        dnnl_primitive_desc_query_s32(pd.get(), dnnl_query_num_of_outputs_s32, 0);
+  facts += " arguments " + std::to_string(arguments - (pd.workspace_desc().is_zero() ? 0 : 1));
   for (const double value :
        {1.0 * static_cast<int>(pd.get_prop_kind()), 1.0 * static_cast<int>(pd.get_algorithm()),
         1.0 * pd.get_flags(), 1.0 * pd.get_axis(), 1.0 * pd.get_epsilon(), 1.0 * pd.get_alpha(),
         1.0 * pd.get_beta(), 1.0 * pd.get_k(), 1.0 * pd.get_p(), 1.0 * pd.get_local_size(),
         1.0 * pd.get_group_size(), 1.0 * static_cast<int>(pd.get_cell_kind()),
         1.0 * static_cast<int>(pd.get_direction())}) {
-    facts += " " + std::to_string(value);
+    facts += value == 0 ? " 0" : " " + std::to_string(value);
   }
   if (pd.get_kind() == dnnl::primitive::kind::resampling) {
     for (const float factor : pd.get_factors()) facts += " " + std::to_string(factor);

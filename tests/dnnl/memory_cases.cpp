@@ -37,9 +37,65 @@ std::string reshaped(const Desc& desc, const Dims& dims) {
   return " to " + text(dims) + ": " + (made ? text(made) : "impossible");
 }
 
+/// What comes back from the getters of a clone of attributes that have everything set.
+std::string attribute_facts() {
+  dnnl::post_ops chain;
+  chain.append_sum(0.5F, 3, Type::u8);
+  chain.append_eltwise(algorithm::eltwise_clip, 1, 2);
+  chain.append_binary(algorithm::binary_max, {{2, 3}, Type::s8, Tag::ba});
+  chain.append_prelu(5);
+  chain.append_dw(Type::s8, Type::f32, Type::u8, 3, 2, 1);
+  dnnl::primitive_attr set;
+  set.set_post_ops(chain);
+  set.set_fpmath_mode(dnnl::fpmath_mode::tf32, true);
+  set.set_accumulation_mode(dnnl::accumulation_mode::relaxed);
+  set.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  set.set_rounding_mode(DNNL_ARG_DST, dnnl::rounding_mode::stochastic);
+  set.set_deterministic(true);
+  set.set_dropout({{4}, Type::u8, Tag::a});
+  set.set_rnn_data_qparams(6, 7);
+  set.set_rnn_weights_qparams(24, {8, 9});
+  dnnl_primitive_attr_t clone = nullptr;
+  dnnl_primitive_attr_clone(&clone, set.get());
+  dnnl::primitive_attr attr(clone);
+  chain = attr.get_post_ops();
+
+  std::string facts;
+  const auto add = [&](auto... values) {
+    ((facts += std::to_string(static_cast<double>(values)) + " "), ...);
+  };
+  float x = 0, y = 0;
+  int number = 0;
+  bool flag = false;
+  Type type{}, bias_type{}, dst_type{};
+  memory::dim kernel = 0, stride = 0, padding = 0;
+  algorithm alg{};
+  dnnl::fpmath_mode math{};
+  Desc operand, mask;
+  std::vector<float> scales;
+  for (int i = 0; i < chain.len(); ++i) add(chain.kind(i));
+  chain.get_params_sum(0, x, number, type);
+  add(x, number, type);
+  chain.get_params_eltwise(1, alg, x, y);
+  add(alg, x, y);
+  chain.get_params_binary(2, alg, operand);
+  chain.get_params_prelu(3, number);
+  chain.get_params_dw(4, type, bias_type, dst_type, kernel, stride, padding);
+  add(alg, number, type, bias_type, dst_type, kernel, stride, padding);
+  attr.get_fpmath_mode(math, flag);
+  attr.get_dropout(mask);
+  attr.get_rnn_data_qparams(x, y);
+  attr.get_rnn_weights_qparams(number, scales);
+  add(math, flag, x, y, number, scales.size(), scales.back(), attr.get_accumulation_mode(),
+      attr.get_scratchpad_mode(), attr.get_rounding_mode(DNNL_ARG_DST),
+      attr.get_rounding_mode(DNNL_ARG_DIFF_SRC), attr.get_deterministic());
+  return facts + text(operand) + " " + text(mask);
+}
+
 }  // namespace
 
 void constants(Case& c) {
+  c.steps.push_back({"attributes", attribute_facts()});
   c.steps.push_back(
       {"names",
        names(dnnl_status2str, 0, dnnl_not_required) + names(dnnl_dt2str, 0, dnnl_f4_e2m1) +
