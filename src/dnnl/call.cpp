@@ -77,7 +77,7 @@ void* Call::temporary(const dnnl_engine& engine, std::size_t bytes) {
 void* Call::address_of(const Argument& argument, const dnnl_memory& memory) {
   if (memory.handle == nullptr || argument.reach == 0) return nullptr;
   // As in oneDNN, the primitive's descriptor says what the memory holds, not the memory's own.
-  if (memory.uses_own_buffer() && memory.allocated.bytes() < argument.reach) {
+  if (memory.known_bytes() < argument.reach) {
     refuse_argument(argument, "is smaller than its descriptor");
   }
   void* address = static_cast<std::byte*>(memory.handle) + argument.offset_bytes;

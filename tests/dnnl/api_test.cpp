@@ -122,7 +122,9 @@ TEST_F(DropIn, MisuseIsInvalidAndWritesNothing) {
   const eltwise_forward primitive(relu(square));
   const memory small({{2}, Type::f32, Tag::a}, cpu);
   const memory hollow(square, cpu, DNNL_MEMORY_NONE);
+  const memory scalar(memory::desc::host_scalar(Type::f32), 1.0F);
   const std::vector<std::function<void()>> calls{
+      [&] { primitive.execute(queue, {{DNNL_ARG_SRC, scalar}, {DNNL_ARG_DST, wrap(y)}}); },
       [&] { primitive.execute(queue, {{DNNL_ARG_DST, wrap(y)}}); },
       [&] { primitive.execute(queue, {{DNNL_ARG_SRC, small}, {DNNL_ARG_DST, wrap(y)}}); },
       [&] { primitive.execute(queue, {{DNNL_ARG_SRC, hollow}, {DNNL_ARG_DST, wrap(y)}}); },
