@@ -37,7 +37,7 @@ TEST_P(Problems, Reorder) {
 }
 
 TEST_P(Problems, GroupNorm) {
-  check_hard("group_norm.txt", {"resident", "split", "composed"},
+  check_hard("group_norm.txt", {"rows", "resident", "split", "composed"},
              {"norm", "composed", "reference"});
 }
 

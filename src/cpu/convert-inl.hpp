@@ -75,12 +75,22 @@ TREADLE_MATH Real widen(hn::Vec<StorageTag<T>> raw) {
 
 template <class T>
 TREADLE_MATH Real load(const T* from) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    // A load into both halves of the vector leaves one instruction to do.
+    const hn::ScalableTag<std::uint8_t> bytes;
+    const auto places = hn::Add(hn::Mul(hn::Iota(IntTag(), 0), ints(0x02020000)), ints(0x01008080));
+    return from_bits(hn::TableLookupBytesOr0(
+        hn::LoadDup128(bytes, reinterpret_cast<const std::uint8_t*>(from)), places));
+  }
+#endif
   return widen<T>(hn::LoadU(StorageTag<T>(), reinterpret_cast<const Storage<T>*>(from)));
 }
 
 /// Reads only `count` elements, if that is less than a vector. The other lanes are 0.
 template <class T>
 TREADLE_MATH Real load(const T* from, std::int64_t count) {
+  if (count >= Real::lanes) return load(from);
   return widen<T>(hn::LoadN(StorageTag<T>(), reinterpret_cast<const Storage<T>*>(from), count));
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/program.hpp"
+#include "math/rounding_up.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -54,7 +55,5 @@ class Cursor {
   std::array<std::int64_t, max_rank + max_blocks> position_;  // As many as `axes_` are set.
   std::int64_t offset_ = 0;
 };
-
-inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace treadle::detail::cpu

@@ -106,6 +106,7 @@ Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, std::size_t
       program_(std::move(program)),
       store_(kernels_.store(program_.dst.type, program_.conversion)),
       streaming_(device.should_stream(bytes)) {
+  if constexpr (std::is_same_v<Real, float>) pointwise_ = {device.target, program_};
   steps_.reserve(program_.steps.size());
   for (const Step& step : program_.steps) {
     StepKernels kernels{.apply = kernels_.apply(step)};
@@ -263,6 +264,35 @@ const void* Evaluator<Real>::ahead_of(const Call& call, int step, std::int64_t i
 }
 
 template <class Real>
+bool Evaluator<Real>::needs_no_blocks() const {
+  const auto is_plain = [&](const Step& step) {
+    return !step.has_operand() ||
+           (program_.is_dense(step.operand) && step.operand.type == program_.dst.type);
+  };
+  return pointwise_.alike != nullptr && program_.is_dense(program_.dst) &&
+         std::ranges::all_of(program_.steps, is_plain);
+}
+
+// `staged` has the second step's operand, unless it is null. False if the block needs the steps.
+template <class Real>
+bool Evaluator<Real>::run_pointwise(const Call& call, std::int64_t index, std::int64_t count,
+                                    const Real* staged, Real* buffer) const {
+  const void* x = contiguous(call, program_.steps[0].operand, index, count);
+  void* dst = contiguous(call, program_.dst, index, count);
+  if (x == nullptr || dst == nullptr) return false;
+  const Step& second = program_.steps[1];
+  const void* y = !second.has_operand() ? x
+                  : second.operand.type == program_.dst.type && staged == nullptr
+                      ? contiguous(call, second.operand, index, count)
+                      : nullptr;
+  const Pointwise::Kernel kernel = y != nullptr ? pointwise_.alike : pointwise_.with_floats;
+  if (kernel == nullptr) return false;
+  if (y == nullptr) y = staged != nullptr ? staged : fetch(call, 1, index, count, buffer);
+  kernel(pointwise_, x, y, dst, count, streaming_);
+  return true;
+}
+
+template <class Real>
 void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t count, const Real* x,
                           int staged_step, const Real* staged) const {
   if (program_.conversion.keep_bits && x == nullptr && steps_[0].table && staged_step < 0) {
@@ -275,6 +305,10 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
 
   // A register points to its buffer, or straight into a tensor.
   BlockBuffer<Real> buffers[3];
+  if (pointwise_.alike != nullptr && staged_step != 0 &&
+      run_pointwise(call, index, count, staged_step == 1 ? staged : nullptr, buffers[0].values)) {
+    return;
+  }
   Real* x_buffer = buffers[0].values;
   Real* saved_buffer = buffers[1].values;
   const Real* saved = nullptr;

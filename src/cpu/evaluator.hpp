@@ -5,6 +5,7 @@
 
 #include "cpu/cursor.hpp"
 #include "cpu/device.hpp"
+#include "cpu/pointwise.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -61,6 +62,9 @@ class Evaluator {
   void run(const Call& call, std::int64_t index, std::int64_t count, const Real* x = nullptr,
            int staged_step = -1, const Real* staged = nullptr) const;
 
+  /// Whether `run` takes any number of elements at once: it is one loop over dense tensors.
+  bool needs_no_blocks() const;
+
   /// Reads a block of a step's operand. The result is `buffer`, or points into the tensor.
   const Real* fetch(const Call& call, int step, std::int64_t index, std::int64_t count,
                     Real* buffer) const;
@@ -87,6 +91,8 @@ class Evaluator {
   std::byte* contiguous(const Call& call, const Access& access, std::int64_t index,
                         std::int64_t count) const;
   const void* ahead_of(const Call& call, int step, std::int64_t index, const std::byte* own) const;
+  bool run_pointwise(const Call& call, std::int64_t index, std::int64_t count, const Real* staged,
+                     Real* buffer) const;
   void store(const Call& call, const Real* x, std::int64_t index, std::int64_t count) const;
 
   const MapKernels& map_;
@@ -95,6 +101,7 @@ class Evaluator {
   std::vector<StepKernels> steps_;
   typename BlockKernels<Real>::Store store_;
   bool streaming_;
+  Pointwise pointwise_;
   /// The last step and the store in one loop, so that reads and writes overlap. May be null.
   typename BlockKernels<Real>::Apply last_streaming_ = nullptr;
 };

@@ -14,17 +14,16 @@ struct GroupStatistics {
 
 class GroupNormRoutine final : public Routine {
  public:
-  GroupNormRoutine(const CpuDevice& device, const GroupNormProblem& problem, const NormView& view,
-                   Program epilogue)
+  GroupNormRoutine(const CpuDevice& device, const GroupNormProblem& problem, NormLayout layout)
       : threads_(device.threads),
         slots_(problem),
-        view_(view),
-        tiling_(problem, view, problem.desc(problem.src).dtype()),
+        view_(layout.src),
+        tiling_(problem, view_, problem.desc(problem.src).dtype()),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()),
         kernels_(norm_kernels(device.target, type_)),
-        epilogue_(device, std::move(epilogue), bytes_moved(problem.tensors)) {
-    if (view.channels_last && view.pitch == problem.channels) {
+        writer_(device, kernels_, std::move(layout), false, bytes_moved(problem.tensors)) {
+    if (view_.channels_last && view_.pitch == problem.channels) {
       joined_ = rows_to_join(problem.channels, tiling_.tile_positions);
     }
     if (tiling_.tiles > 1) {
@@ -55,7 +54,7 @@ class GroupNormRoutine final : public Routine {
         }
         write(call, x, slab, statistics.data(), columns);
       });
-      epilogue_.finish();
+      writer_.finish();
     });
   }
 
@@ -85,7 +84,7 @@ class GroupNormRoutine final : public Routine {
     const auto write_task = [&](std::int64_t task) {
       Columns columns(joined_ * tiling_.tile_channels);
       write(call, x, tile_of(task), statistics + task / tiles * groups, columns);
-      epilogue_.finish();
+      writer_.finish();
     };
     threads_.run(slabs * tiles, write_task, true);
   }
@@ -171,9 +170,9 @@ class GroupNormRoutine final : public Routine {
              const GroupStatistics* statistics, Columns& k) const {
     float* scale = k[2];
     float* shift = k[3];
-    load_parameter(epilogue_.kernels(), call.get<std::byte>(slots_.scale), parameter_type_,
+    load_parameter(writer_.blocks(), call.get<std::byte>(slots_.scale), parameter_type_,
                    tile.channel, tile.channels, 1, scale);
-    load_parameter(epilogue_.kernels(), call.get<std::byte>(slots_.shift), parameter_type_,
+    load_parameter(writer_.blocks(), call.get<std::byte>(slots_.shift), parameter_type_,
                    tile.channel, tile.channels, 0, shift);
     for (std::int64_t first = 0; first < tile.channels; first += tiling_.group_channels) {
       const GroupStatistics group = *statistics++;
@@ -189,7 +188,7 @@ class GroupNormRoutine final : public Routine {
       }
     }
     k.repeat(tile.channels, joined_ * tile.channels);
-    write_tile(call, tiling_, kernels_, epilogue_, tile, x, nullptr, k, joined_);
+    writer_.write(call, tiling_, tile, x, nullptr, k, joined_);
   }
 
   const Threads& threads_;
@@ -199,7 +198,7 @@ class GroupNormRoutine final : public Routine {
   DType type_;
   DType parameter_type_;
   NormKernels kernels_;
-  Evaluator<float> epilogue_;
+  NormWriter writer_;
   std::int64_t joined_ = 1;
   std::size_t statistics_offset_ = 0;
 };
@@ -209,8 +208,7 @@ class GroupNormRoutine final : public Routine {
 Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem) {
   NormLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
-  return std::make_unique<GroupNormRoutine>(device_of(planner), problem, layout.src,
-                                            std::move(layout.epilogue));
+  return std::make_unique<GroupNormRoutine>(device_of(planner), problem, std::move(layout));
 }
 
 }  // namespace treadle::detail::cpu

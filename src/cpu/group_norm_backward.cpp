@@ -23,7 +23,8 @@ class GroupNormBackwardRoutine final : public Routine {
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()),
         kernels_(norm_kernels(device.target, type_)),
-        epilogue_(device, std::move(layout.epilogue), bytes_moved(problem.tensors)) {
+        writer_(device, kernels_, std::move(layout), !problem.supplied_statistics,
+                bytes_moved(problem.tensors)) {
     if (x_view_.channels_last && x_view_.pitch == problem.channels &&
         dy_view_.pitch == problem.channels) {
       joined_ = rows_to_join(problem.channels, tiling_.tile_positions);
@@ -84,7 +85,7 @@ class GroupNormBackwardRoutine final : public Routine {
         }
         write(in, slab, group_sums.data(), columns);
       });
-      epilogue_.finish();
+      writer_.finish();
     });
   }
 
@@ -120,7 +121,7 @@ class GroupNormBackwardRoutine final : public Routine {
     const auto write_task = [&](std::int64_t task) {
       Columns columns(joined_ * width);
       write(in, tile_of(task), group_sums + task / tiles * groups, columns);
-      epilogue_.finish();
+      writer_.finish();
     };
     threads_.run(slabs * tiles, write_task, true);
   }
@@ -167,7 +168,7 @@ class GroupNormBackwardRoutine final : public Routine {
   }
 
   void load_scale(const Call& call, const Tile& tile, float* scale) const {
-    load_parameter(epilogue_.kernels(), call.get<std::byte>(slots_.scale), parameter_type_,
+    load_parameter(writer_.blocks(), call.get<std::byte>(slots_.scale), parameter_type_,
                    tile.channel, tile.channels, 1, scale);
   }
 
@@ -203,8 +204,8 @@ class GroupNormBackwardRoutine final : public Routine {
       }
     });
     k.repeat(tile.channels, joined_ * tile.channels);
-    write_tile(in.call, tiling_, kernels_, epilogue_, tile, constant ? in.dy : in.x,
-               constant ? nullptr : &in.dy, k, joined_);
+    writer_.write(in.call, tiling_, tile, constant ? in.dy : in.x, constant ? nullptr : &in.dy, k,
+                  joined_);
   }
 
   void write_parameters(const Call& call) const {
@@ -236,7 +237,7 @@ class GroupNormBackwardRoutine final : public Routine {
   DType type_;
   DType parameter_type_;
   NormKernels kernels_;
-  Evaluator<float> epilogue_;
+  NormWriter writer_;
   std::int64_t joined_ = 1;
   std::int64_t batches_ = 1;  // Rows of partial parameter gradients, at the start of scratch.
   std::size_t tile_sums_offset_ = 0;

@@ -5,8 +5,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 
-#include "core/step.hpp"
+#include "core/program.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -63,6 +65,32 @@ struct MapKernels {
                  std::int64_t count);
 };
 
+/// No activation, or one of those that loops have inline.
+struct FusedActivation {
+  enum class Kind : std::uint8_t { none, relu, swish, gelu_erf, gelu_tanh };
+
+  /// The function of an eltwise or gradient step, if it is one of these.
+  static std::optional<FusedActivation> of(const Formula& f) {
+    if (f.eltwise == EltwiseAlg::relu && f.alpha == 0) return {{Kind::relu}};
+    // A steeper one would leave its derivative too little room for error.
+    if (f.eltwise == EltwiseAlg::swish && f.alpha >= 0.25F && f.alpha <= 2) {
+      return {{Kind::swish, f.alpha}};
+    }
+    if (f.eltwise == EltwiseAlg::gelu_erf) return {{Kind::gelu_erf}};
+    if (f.eltwise == EltwiseAlg::gelu_tanh) return {{Kind::gelu_tanh}};
+    return {};
+  }
+  /// What is left of a chain, if that is nothing or one of these.
+  static std::optional<FusedActivation> of(std::span<const Step> rest) {
+    if (rest.empty()) return FusedActivation{};
+    if (rest.size() > 1 || rest[0].action != Action::eltwise) return {};
+    return of(rest[0]);
+  }
+
+  Kind kind = Kind::none;
+  float alpha = 1;
+};
+
 /// Two sums over a run of elements.
 struct Sums {
   double first = 0;
@@ -95,6 +123,20 @@ struct Rows {
   std::int64_t pitch;  ///< In elements.
 };
 
+/// Rows of results from as many of x and dy. Each row has the coefficients of its number, or each
+/// column has.
+struct AffineRows {
+  Rows x;
+  Rows dy;
+  void* dst;
+  std::int64_t dst_pitch;
+  std::int64_t rows;
+  std::int64_t columns;
+  Affine k;
+  float alpha;  ///< The activation's.
+  bool streaming;
+};
+
 /// The loops of normalization for one type. Arrays of floats are padded to whole granules.
 struct NormKernels {
   /// Sums of x - pivot and of its square.
@@ -111,6 +153,9 @@ struct NormKernels {
   void (*affine)(const void* x, const void* dy, const Affine& k, float* out, std::int64_t count);
   void (*affine_each)(const void* x, const void* dy, const Affine& k, float* out,
                       std::int64_t count);
+  /// The loop that also activates, and stores the source's type. Null if there is none.
+  using Write = void (*)(const AffineRows& job);
+  Write (*writer)(bool by_column, bool has_dy, FusedActivation::Kind activation);
 };
 
 /// `target` is one of Highway's.

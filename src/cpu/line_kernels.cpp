@@ -2,7 +2,8 @@
 #define HWY_TARGET_INCLUDE "cpu/line_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/strip-inl.hpp"
+#include "cpu/line_math-inl.hpp"
+#include "math/rounding_up.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -10,78 +11,14 @@ namespace {
 
 constexpr int lanes = Real::lanes;
 
-/// Softmax of whole lines, which computes each exponential once and keeps it in the output.
-struct KeptSoftmax : SoftmaxMath {
-  template <class Batch>
-  static TREADLE_MATH State sum(Batch& strip, const Given&) {
-    const Real top = finite(largest<false>(strip));
-    const auto add = [&](Terms<1>& sum, const Element& e) TREADLE_LAMBDA {
-      const Real power = scaled_exp(below(e.x, top));
-      sum[0] = sum[0] + power;
-      return power;
-    };
-    const auto join = [](Terms<1> a, Terms<1> b) TREADLE_LAMBDA { return added(a, b); };
-    return {top, strip.template fold_and_write<true>(Terms<1>{{0.0F}}, add, join)[0]};
-  }
-
-  /// exp(x) * 2^32 for x <= 0, which is a normal float wherever the quotient is not 0.
-  static TREADLE_MATH Real scaled_exp(Real x) {
-    constexpr float lowest = -110.2F;  // Its exponent's field is 0.
-    constexpr float bias = rounder + 127 + 32;
-    x = at_least(x, Real(lowest));
-    const Real shifted = fma(x, Real(log2_e), Real(bias));
-    const Real r = fma(x, Real(log2_e), bias - shifted);
-    return polynomial(r, 0.0013264739F, 0.00967151672F, 0.0555073358F, 0.240222424F, 0.693147004F,
-                      1.0F) *
-           low_bits_as_exponent(shifted);
-  }
-
-  template <bool>
-  static TREADLE_MATH Real apply(const Element& e, const Factors& k) {
-    return e.x * k.factor;
-  }
-};
-
-/// Sums once, about a sample's mean, and starts again only if that cancels or overflows.
-struct QuickNormalize : Normalize {
-  template <class Batch>
-  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
-    const Real count = strip.count();
-    if (hn::GetLane(count.v) >= 16) {
-      const Real guess = strip.sample();
-      const Terms<2> about = sums_about(strip, guess);
-      const State s = centred(count, quick_reciprocal(count), guess, about);
-      if (all(about[1] <= at_most(s.squares * 4.0F, Real(huge * huge)))) return s;
-    }
-    return Normalize::sum(strip, given);
-  }
-};
-
-/// Leaves out the arithmetic of a mean that is 0.
-struct QuickRms : Normalize {
-  template <class Batch>
-  TREADLE_MATH State sum(Batch& strip, const Given& given) const {
-    const auto add = [](Terms<1>& s, const Element& e)
-                         TREADLE_LAMBDA { s[0] = fma(e.x, e.x, s[0]); };
-    const Real squares = sums_of<1>(strip, add)[0];
-    if (!all(squares < huge * huge)) return Normalize::sum(strip, given);
-    return {strip.count(), 0.0F, 0.0F, squares};
-  }
-
-  template <bool>
-  static TREADLE_MATH Real apply(const Element& e, const Factors& k) {
-    return fma(e.x * k.factor, e.scale, e.shift);
-  }
-};
-
 /// Scales the sum down afterwards, unless it has overflowed.
 struct QuickSum : Summation {
   template <class Batch>
   static TREADLE_MATH State sum(Batch& strip, const Given& given) {
     const Real total = Reduce::fold<BinaryAlg::add>(strip, 0)[0];
-    if (!all(abs(total) < infinity)) return Summation::sum(strip, given);
-    return {{total, total * scale}};
+    return all(abs(total) < infinity) ? state_of(total) : Summation::sum(strip, given);
   }
+  static TREADLE_MATH State state_of(Real total) { return {{total, total * scale}}; }
 };
 
 /// Columns go from the last to the first, which then mends what the last has spilt into the next
@@ -100,13 +37,6 @@ TREADLE_MATH void for_each_strip(const LineTile tile, Upcoming& callers, const V
     }
   }
   callers = upcoming;
-}
-
-template <class Math>
-TREADLE_MATH Math math_of(const LineFormula& f) {
-  Math math;
-  math.f = f;
-  return math;
 }
 
 template <bool Columns, class Math, class Batch>
@@ -129,6 +59,91 @@ void sum_tile(const LineFormula& f, const LineTile& tile, LineArrays given, Line
       tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
         sum_strip<decltype(columns)::value>(math, strip, given, states, line, merges);
       });
+}
+
+/// The sums of a tile's columns. It reads in the order of memory, and asks for it a little ahead.
+void add_columns(const LineTile& tile, float* totals) {
+  const std::int64_t pitch = tile.x.pitch;
+  const std::int64_t lead = divide_up(prefetch_distance / 4, tile.lines) * 2 * pitch;
+  const std::int64_t count = round_up(tile.lines, lanes);
+  const std::int64_t odd = tile.positions % 2;
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    (odd != 0 ? Real::load(tile.x.data + i) : Real(0.0F)).store(totals + i);
+  }
+  for (std::int64_t position = odd; position < tile.positions; position += 2) {
+    const float* first = tile.x.data + position * pitch;
+    const float* second = first + pitch;
+    for_each_vector(count, [&](std::int64_t i, int chain, auto) TREADLE_LAMBDA {
+      prefetch_chain(first + lead + i, chain);
+      prefetch_chain(second + lead + i, chain);
+      (Real::load(totals + i) + (Real::load(first + i) + Real::load(second + i))).store(totals + i);
+    });
+  }
+}
+
+/// The sums of a vector's blocks of four lanes.
+template <class V>
+TREADLE_MATH auto add_blocks(V v) {
+  const hn::Half<hn::DFromV<V>> half;
+  if constexpr (hn::MaxLanes(half) < 4) {
+    return v;
+  } else {
+    return add_blocks(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+/// The sums of rows of a vector or more. Four rows share the work of adding their lanes.
+void add_rows(const LineTile& given, float* totals) {
+  const LineTile tile = given;
+  const FloatTag tag;
+  const std::int64_t last = (tile.positions - 1) / lanes * lanes;
+  const auto overlaps = hn::FirstN(tag, last + lanes - tile.positions);
+  Real(0.0F).store(totals + (tile.lines - 1) / lanes * lanes);
+  for (std::int64_t line = 0; line < tile.lines; line += 4) {
+    const float* rows[4];
+    Real sums[4];
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) {
+      rows[j] = tile.x.data + std::min(line + j, tile.lines - 1) * tile.x.pitch;
+      sums[j] = hn::IfThenZeroElse(overlaps, hn::LoadU(tag, rows[j] + tile.positions - lanes));
+    }
+    const float* coming = ahead(rows[3]);
+    prefetch(coming + 4 * last, 4 * lanes);
+    for (std::int64_t i = 0; i < last; i += lanes) {
+      prefetch(coming + 4 * i, 4 * lanes);
+      HWY_UNROLL(4)
+      for (int j = 0; j < 4; ++j) sums[j] = sums[j] + Real::load(rows[j] + i);
+    }
+    const auto fold = [&](Real a, Real b) TREADLE_LAMBDA {
+      return Real(hn::InterleaveLower(tag, a.v, b.v)) + Real(hn::InterleaveUpper(tag, a.v, b.v));
+    };
+    hn::StoreU(add_blocks(fold(fold(sums[0], sums[2]), fold(sums[1], sums[3])).v),
+               hn::Full128<float>(), totals + line);
+  }
+}
+
+/// Plain sums have so little arithmetic that a strip's own would count, unless it is long.
+void add_tile(const LineFormula& f, const LineTile& tile, LineArrays given, LineArrays states,
+              bool merges, Upcoming& upcoming) {
+  constexpr std::int64_t most_lines = 1024;
+  const bool is_short =
+      tile.columns ? tile.lines >= 64 : tile.positions >= lanes && tile.positions <= 256;
+  if (is_short && tile.lines <= most_lines) {
+    alignas(cache_line) float totals[most_lines];
+    (tile.columns ? add_columns : add_rows)(tile, totals);
+    const std::int64_t count = tile.lines;
+    Real::Mask finite = Real(0.0F) == 0.0F;
+    for (std::int64_t i = 0; i < count; i += lanes)
+      finite = finite & (abs(Real::load(totals + i)) < infinity);
+    if (all(finite)) {
+      for (std::int64_t i = 0; i < count; i += lanes) {
+        const QuickSum::State own = QuickSum::state_of(Real::load(totals + i));
+        put(merges ? added(get<QuickSum::State>(states, i), own) : own, states, i);
+      }
+      return;
+    }
+  }
+  sum_tile<QuickSum>(f, tile, given, states, merges, upcoming);
 }
 
 template <class Math>
@@ -175,6 +190,7 @@ LineKernels kernels_of(const LineFormula& f, int passes) {
                       fields_in<typename Math::State>,
                       passes,
                       Math::streams};
+  if constexpr (std::is_same_v<Math, QuickSum>) kernels.sum = &add_tile;
   if constexpr (std::is_same_v<Math, KeptSoftmax> || std::is_same_v<Math, QuickRms> ||
                 Math::streams) {
     kernels.apply = &apply_tile<Math, false>;

@@ -1,19 +1,12 @@
 #include "cpu/line_tiles.hpp"
 
-#include <vector>
-
 namespace treadle::detail::cpu {
 namespace {
 
 /// With room for what vectors and squares read and write past the end.
 std::int64_t padded(std::int64_t count) { return (divide_up(count, granule) + 1) * granule; }
 
-/// The thread's own, which a tile's size bounds. Fresh memory for each task would fault in.
-float* working_memory(std::int64_t count) {
-  thread_local std::vector<float> memory;
-  if (std::ssize(memory) < count + granule) memory.resize(count + granule);
-  return align_to_line(memory.data());
-}
+thread_local WorkingMemory tile_memory;
 
 }  // namespace
 
@@ -57,7 +50,7 @@ Tiles::Tiles(const TilePlan& plan, const Call& call, int arrays)
   // Buffers that are 4096 bytes apart would seem to the processor to depend on each other.
   const std::int64_t size = padded((most.count + margin) * (most.length + margin)) + 3 * granule;
   const std::int64_t position_size = padded(t.tile_positions);
-  arrays_ = working_memory(arrays * line_pitch_ + 2 * position_size + 5 * size);
+  arrays_ = tile_memory.get(arrays * line_pitch_ + 2 * position_size + 5 * size);
   by_position_[0] = arrays_ + arrays * line_pitch_;
   by_position_[1] = by_position_[0] + position_size;
   x_ = by_position_[1] + position_size;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <vector>
 
 #include "cpu/evaluator.hpp"
 #include "cpu/line_kernels.hpp"
@@ -28,6 +29,18 @@ std::array<SideTensor, N> side_tensors(const LineProblem& problem,
   }
   return tensors;
 }
+
+/// A thread's own, which a tile's size bounds. Fresh memory for each task would fault in.
+class WorkingMemory {
+ public:
+  float* get(std::int64_t count) {
+    if (std::ssize(floats_) < count + granule) floats_.resize(count + granule);
+    return align_to_line(floats_.data());
+  }
+
+ private:
+  std::vector<float> floats_;
+};
 
 /// What a plan knows of its tiles.
 struct TilePlan {

@@ -1,7 +1,7 @@
 // Runs a `LineProblem`. A task that has whole targets does everything while they are in its cache.
 // Otherwise all tasks sum, their states are merged in scratch, and then all apply.
 
-#include "cpu/line_tiles.hpp"
+#include "cpu/direct_lines.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -14,6 +14,7 @@ class LinesRoutine final : public Routine {
       : threads_(device.threads),
         plan_(device, problem, layout),
         t_(plan_.tiling),
+        direct_(device, problem, plan_),
         formula_(problem.formula),
         kernels_(line_kernels(device.target, problem.kind, formula_, is_one_tile())),
         inputs_(side_tensors(problem, problem.target_inputs)),
@@ -137,9 +138,15 @@ class LinesRoutine final : public Routine {
   }
 
   void run_whole(const Job& job, std::int64_t group) const {
+    if (direct_.takes_rows()) {
+      const std::int64_t size = t_.group_blocks * t_.tile_lines;
+      return direct_.run_rows(job.call, {group * size, std::min(size, t_.lines() - group * size)},
+                              job.sums_positions ? position_sums(job.call, group) : LineArrays{});
+    }
     Work work(plan_, job.call);
     for (int i = 0; i < 4; ++i) plan_.blocks.fill(absent_inputs[i], work.given[i], t_.tile_lines);
     for_each_block(group, [&](Range lines) {
+      if (direct_.run_columns(job.call, lines)) return;
       for (int i = 0; i < 4; ++i) {
         if (inputs_[i].data(job.call) == nullptr) continue;
         plan_.read(job.call, inputs_[i], lines, 0, t_.keeps_order() ? work.given[i] : work.spare);
@@ -211,6 +218,7 @@ class LinesRoutine final : public Routine {
     std::int64_t first_lines[chunk];
     for (std::int64_t i = 0; i < targets.count; ++i)
       first_lines[i] = t_.line_of(targets.first + i, 0);
+    const bool in_order = first_lines[targets.count - 1] == first_lines[0] + targets.count - 1;
 
     // In two levels, so that rounding errors don't pile up.
     constexpr std::int64_t stretch = 256;
@@ -223,8 +231,12 @@ class LinesRoutine final : public Routine {
         const std::int64_t offset = part / members * t_.lines() + t_.line_of(0, part % members);
         for (int field = 0; field < kernels_.state_size; ++field) {
           float* to = (part == first ? into : next)[field];
-          for (std::int64_t i = 0; i < targets.count; ++i)
-            to[i] = partial[field][offset + first_lines[i]];
+          const float* from = partial[field] + offset;
+          if (in_order) {
+            std::copy_n(from + first_lines[0], targets.count, to);
+          } else {
+            for (std::int64_t i = 0; i < targets.count; ++i) to[i] = from[first_lines[i]];
+          }
         }
         if (part > first) kernels_.merge(formula_, into, next, targets.count);
       }
@@ -252,6 +264,7 @@ class LinesRoutine final : public Routine {
   const Threads& threads_;
   TilePlan plan_;
   const LineTiling& t_;
+  DirectLines direct_;
   LineFormula formula_;
   LineKernels kernels_;
   std::array<SideTensor, 4> inputs_;

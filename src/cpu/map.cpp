@@ -93,7 +93,9 @@ class MapRoutine final : public Routine {
     const std::int64_t length = std::max<std::int64_t>(blocks, 16) * block_size;
     threads_.run(divide_up(program.count, length), [&](std::int64_t task) {
       const std::int64_t end = std::min((task + 1) * length, program.count);
-      if (repetition.step >= 0) {
+      if (evaluator.needs_no_blocks()) {
+        evaluator.run(call, task * length, end - task * length);
+      } else if (repetition.step >= 0) {
         run_repeating(call, evaluator, repetition, task * length, end);
       } else {
         evaluator.for_each_block(call, task * length, end, [&](auto index, auto count) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cpu/convert-inl.hpp"
+#include "cpu/activations-inl.hpp"
 #include "cpu/kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,44 +21,6 @@ TREADLE_MATH double total(const Real (&parts)[4]) {
   return hn::ReduceSum(FloatTag(), ((parts[0] + parts[1]) + (parts[2] + parts[3])).v);
 }
 
-/// Loads of a whole vector, and of the first `count` lanes of one.
-struct Whole {
-  template <class T>
-  TREADLE_MATH Real operator()(const T* from) const {
-    return load(from);
-  }
-  static TREADLE_MATH Real keep(Real x) { return x; }
-};
-
-struct Part {
-  std::int64_t count;
-
-  template <class T>
-  TREADLE_MATH Real operator()(const T* from) const {
-    return load(from, count);
-  }
-  TREADLE_MATH Real keep(Real x) const {
-    return hn::IfThenElseZero(hn::FirstN(FloatTag(), count), x.v);
-  }
-};
-
-/// Calls `visit(offset, chain, loader)` for each vector of a run. Four chains hide the latency.
-template <class Visit>
-TREADLE_MATH void for_each_vector(std::int64_t count, const Visit& visit) {
-  std::int64_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    HWY_UNROLL(4)
-    for (int j = 0; j < 4; ++j) visit(i + j * lanes, j, Whole{});
-  }
-  for (; i + lanes <= count; i += lanes) visit(i, 0, Whole{});
-  if (i < count) visit(i, 1, Part{count - i});
-}
-
-template <class T>
-TREADLE_MATH void prefetch_chain(const T* from, int chain) {
-  if (chain == 0) prefetch_ahead(from, 4 * lanes);
-}
-
 template <class T>
 Sums moments(const void* data, std::int64_t count, double pivot) {
   Sums all;
@@ -69,7 +31,7 @@ Sums moments(const void* data, std::int64_t count, double pivot) {
     const auto first = static_cast<float>(x[0]);
     Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
     for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-      prefetch_chain(x + i, chain);
+      prefetch_chain(ahead(x + i), chain);
       sum[chain] = sum[chain] + read.keep(read(x + i) - first);
     });
     const auto n = static_cast<double>(length);
@@ -78,7 +40,7 @@ Sums moments(const void* data, std::int64_t count, double pivot) {
     Real squares[4] = {0.0F, 0.0F, 0.0F, 0.0F};
     for (Real& part : sum) part = 0.0F;
     for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-      prefetch_chain(x + length + i, chain);
+      prefetch_chain(ahead(x + length + i), chain);
       const Real d = read.keep(read(x + i) - centre);
       sum[chain] = sum[chain] + d;
       squares[chain] = hn::MulAdd(d.v, d.v, squares[chain].v);
@@ -97,8 +59,8 @@ Sums gradient_sums(const void* x_data, const void* dy_data, std::int64_t count, 
     Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
     Real products[4] = {0.0F, 0.0F, 0.0F, 0.0F};
     const auto add = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-      prefetch_chain(x + i, chain);
-      prefetch_chain(dy + i, chain);
+      prefetch_chain(ahead(x + i), chain);
+      prefetch_chain(ahead(dy + i), chain);
       const Real gradient = read(dy + i);
       sum[chain] = sum[chain] + gradient;
       products[chain] = hn::MulAdd(gradient.v, read.keep(read(x + i) - mean).v, products[chain].v);
@@ -116,9 +78,11 @@ TREADLE_MATH void for_each_batch(std::int64_t rows, std::int64_t columns, const 
     const std::int64_t count = std::min(batch_rows, rows - row);
     std::int64_t column = 0;
     if (count == batch_rows) {
-      for (; column + lanes <= columns; column += lanes) visit(row, batch_rows, column, Whole{});
+      for (; column + lanes <= columns; column += lanes)
+        visit(row, batch_rows, column, WholeVector{});
     }
-    for (; column < columns; column += lanes) visit(row, count, column, Part{columns - column});
+    for (; column < columns; column += lanes)
+      visit(row, count, column, PartVector{columns - column});
   }
 }
 
@@ -198,31 +162,76 @@ void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t colum
   for_each_batch(rows, columns, add);
 }
 
-template <class T, bool Each, bool Gradient>
-TREADLE_MATH void affine_run(const T* x, const T* dy, Affine k, float* out, std::int64_t count) {
+/// The function that computes a vector of a run, for `for_each_vector` or `write_run`.
+template <bool Each, bool Gradient, class T>
+TREADLE_MATH auto affine_of(const T* x, const T* dy, Affine k) {
   const Real centre = *k.centre;
   const Real a = Gradient ? *k.a : 0.0F;
   const Real b = *k.b;
   const Real c = *k.c;
-  for_each_vector(count, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+  return [=](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     const auto at = [&](const float* each, Real same)
                         TREADLE_LAMBDA { return Each ? Real::load(each + i) : same; };
-    prefetch_chain(x + i, chain);
-    auto y = hn::MulAdd((read(x + i) - at(k.centre, centre)).v, at(k.b, b).v, at(k.c, c).v);
-    if constexpr (Gradient) {
-      prefetch_chain(dy + i, chain);
-      y = hn::MulAdd(read(dy + i).v, at(k.a, a).v, y);
-    }
-    Real(y).store(out + i);
-  });
+    prefetch_chain(ahead(x + i), chain);
+    const Real y = multiply_add(read(x + i) - at(k.centre, centre), at(k.b, b), at(k.c, c));
+    if constexpr (!Gradient) return y;
+    prefetch_chain(ahead(dy + i), chain);
+    return multiply_add(read(dy + i), at(k.a, a), y);
+  };
 }
 
 template <class T, bool Each>
 void affine(const void* x, const void* dy, const Affine& k, float* out, std::int64_t count) {
-  const auto* typed_x = static_cast<const T*>(x);
-  const auto* typed_dy = static_cast<const T*>(dy);
-  if (dy == nullptr) return affine_run<T, Each, false>(typed_x, typed_dy, k, out, count);
-  if constexpr (!std::is_integral_v<T>) affine_run<T, Each, true>(typed_x, typed_dy, k, out, count);
+  const auto run = [&](auto gradient) TREADLE_LAMBDA {
+    const auto compute = affine_of<Each, decltype(gradient)::value>(static_cast<const T*>(x),
+                                                                    static_cast<const T*>(dy), k);
+    for_each_vector(count, [&](std::int64_t i, int chain, auto read)
+                               TREADLE_LAMBDA { compute(i, chain, read).store(out + i); });
+  };
+  if (dy == nullptr) return run(std::false_type{});
+  if constexpr (!std::is_integral_v<T>) run(std::true_type{});
+}
+
+using Kind = FusedActivation::Kind;
+
+template <class T, bool Each, bool Gradient, Kind K>
+void write_rows(const AffineRows& given) {
+  const AffineRows job = given;  // One that a store can't change.
+  const auto activation = fused_activation<K, T>(job.alpha);
+  for (std::int64_t row = 0; row < job.rows; ++row) {
+    const T* x = static_cast<const T*>(job.x.data) + row * job.x.pitch;
+    const T* dy = static_cast<const T*>(job.dy.data) + row * job.dy.pitch;
+    T* dst = static_cast<T*>(job.dst) + row * job.dst_pitch;
+    const T* coming = job.streaming ? x : dst;
+    const std::int64_t at = Each ? 0 : row;
+    const auto compute = affine_of<Each, Gradient>(
+        x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at});
+    write_run(dst, job.columns, job.streaming,
+              [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+                prefetch_chain(ahead(coming + i), chain);
+                return activation(compute(i, chain, read));
+              });
+  }
+}
+
+template <class T, bool Each>
+NormKernels::Write writer_of(bool has_dy, Kind activation) {
+  if (has_dy) return &write_rows<T, Each, true, Kind::none>;
+  switch (activation) {
+    case Kind::none: return &write_rows<T, Each, false, Kind::none>;
+    case Kind::relu: return &write_rows<T, Each, false, Kind::relu>;
+    case Kind::swish: return &write_rows<T, Each, false, Kind::swish>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
+NormKernels::Write writer(bool by_column, bool has_dy, Kind activation) {
+  if constexpr (std::is_integral_v<T>) {
+    return nullptr;
+  } else {
+    return (by_column ? writer_of<T, true> : writer_of<T, false>)(has_dy, activation);
+  }
 }
 
 }  // namespace
@@ -234,6 +243,7 @@ NormKernels make_norm_kernels(DType type) {
     kernels.column_moments = &column_moments<T>;
     kernels.affine = &affine<T, false>;
     kernels.affine_each = &affine<T, true>;
+    kernels.writer = &writer<T>;
     if constexpr (!std::is_integral_v<T>) {
       kernels.gradient_sums = &gradient_sums<T>;
       kernels.column_gradient_sums = &column_gradient_sums<T>;

@@ -74,16 +74,52 @@ void Columns::repeat(std::int64_t period, std::int64_t count) {
   }
 }
 
-void write_tile(const Call& call, const NormTiling& tiling, const NormKernels& kernels,
-                const Evaluator<float>& epilogue, const Tile& tile, const NormInput& x,
-                const NormInput* dy, Columns& k, std::int64_t joined) {
+NormWriter::NormWriter(const CpuDevice& device, const NormKernels& kernels, NormLayout layout,
+                       bool has_dy, std::size_t bytes)
+    : epilogue_(device, std::move(layout.epilogue), bytes),
+      affine_(layout.src.channels_last ? kernels.affine_each : kernels.affine),
+      streaming_(device.should_stream(bytes)) {
+  const auto activation = FusedActivation::of(epilogue_.program().steps);
+  // Rows are joined where the source's are dense, so the destination's must lie alike.
+  if (!activation || !layout.dst || layout.dst->pitch != layout.src.pitch) return;
+  fused_ = kernels.writer(layout.src.channels_last, has_dy, activation->kind);
+  dst_ = *layout.dst;
+  alpha_ = activation->alpha;
+}
+
+void NormWriter::write_fused(const Call& call, const Tile& tile, const NormInput& x,
+                             const NormInput& dy, Columns& k, std::int64_t joined) const {
+  std::byte* dst = call.get<std::byte>(epilogue_.program().dst.slot);
+  const auto run = [&](std::int64_t position, std::int64_t rows, std::int64_t columns) {
+    const auto rows_of = [&](const NormInput& input) {
+      return Rows{input.at(tile.sample, tile.channel, position), joined * input.view.pitch};
+    };
+    fused_({rows_of(x),
+            rows_of(dy),
+            dst + offset_in(dst_, tile.sample, tile.channel, position) * x.size,
+            joined * dst_.pitch,
+            rows,
+            columns,
+            {k[0], k[1], k[2], k[3]},
+            alpha_,
+            streaming_});
+  };
+  if (!dst_.channels_last) return run(tile.position, tile.channels, tile.positions);
+  const std::int64_t rest = tile.positions % joined;
+  run(tile.position, tile.positions / joined, joined * tile.channels);
+  if (rest > 0) run(tile.position + tile.positions - rest, 1, rest * tile.channels);
+}
+
+void NormWriter::write(const Call& call, const NormTiling& tiling, const Tile& tile,
+                       const NormInput& x, const NormInput* dy, Columns& k,
+                       std::int64_t joined) const {
+  if (fused_ != nullptr) return write_fused(call, tile, x, dy != nullptr ? *dy : x, k, joined);
   // The tile is a run of the flat index, in rows that are contiguous in the inputs.
   const bool last = tiling.channels_last;
   const std::int64_t width = last ? joined * tiling.channels : tile.positions;
   const std::int64_t begin =
       tile.sample * tiling.channels * tiling.positions +
       (last ? tile.position * tiling.channels : tile.channel * tiling.positions + tile.position);
-  const auto affine = last ? kernels.affine_each : kernels.affine;
   const auto first_of = [&](const NormInput& input) {
     return input.at(tile.sample, tile.channel, tile.position);
   };
@@ -95,8 +131,8 @@ void write_tile(const Call& call, const NormTiling& tiling, const NormKernels& k
   std::int64_t column = 0;
   const auto write_block = [&](std::int64_t index, std::int64_t count) {
     // Runs that end in a part of a vector write past their end.
-    const bool direct = epilogue.program().steps.empty() && width % 16 == 0 && column % 16 == 0;
-    float* target = direct ? epilogue.direct_target(call, index, count) : nullptr;
+    const bool direct = epilogue_.program().steps.empty() && width % 16 == 0 && column % 16 == 0;
+    float* target = direct ? epilogue_.direct_target(call, index, count) : nullptr;
     float* out = target != nullptr ? target : buffer.values;
     for (std::int64_t done = 0; done < count;) {
       const std::int64_t length = std::min(width - column, count - done);
@@ -104,8 +140,8 @@ void write_tile(const Call& call, const NormTiling& tiling, const NormKernels& k
         return (row * joined * input.view.pitch + column) * input.size;
       };
       const std::int64_t at = last ? column : row;
-      affine(x_first + skip(x), dy != nullptr ? dy_first + skip(*dy) : nullptr,
-             {k[0] + at, k[1] + at, k[2] + at, k[3] + at}, out + done, length);
+      affine_(x_first + skip(x), dy != nullptr ? dy_first + skip(*dy) : nullptr,
+              {k[0] + at, k[1] + at, k[2] + at, k[3] + at}, out + done, length);
       done += length;
       column += length;
       if (column == width) {
@@ -113,9 +149,9 @@ void write_tile(const Call& call, const NormTiling& tiling, const NormKernels& k
         ++row;
       }
     }
-    if (target == nullptr) epilogue.run(call, index, count, out);
+    if (target == nullptr) epilogue_.run(call, index, count, out);
   };
-  epilogue.for_each_block(call, begin, begin + tile.channels * tile.positions, write_block);
+  epilogue_.for_each_block(call, begin, begin + tile.channels * tile.positions, write_block);
 }
 
 void load_parameter(const BlockKernels<float>& kernels, const std::byte* data, DType type,

@@ -66,6 +66,12 @@ struct NormTiling {
   }
 };
 
+inline std::int64_t offset_in(const NormView& view, std::int64_t sample, std::int64_t channel,
+                              std::int64_t position) {
+  return sample * view.sample_stride +
+         (view.channels_last ? position * view.pitch + channel : channel * view.pitch + position);
+}
+
 /// An input of a call.
 struct NormInput {
   const std::byte* data;
@@ -73,9 +79,7 @@ struct NormInput {
   int size;  ///< Of an element.
 
   const std::byte* at(std::int64_t sample, std::int64_t channel, std::int64_t position) const {
-    const std::int64_t inside =
-        view.channels_last ? position * view.pitch + channel : channel * view.pitch + position;
-    return data + (sample * view.sample_stride + inside) * size;
+    return data + offset_in(view, sample, channel, position) * size;
   }
 };
 
@@ -111,11 +115,33 @@ void for_each_stretch(const Tile& tile, std::int64_t joined, const Visit& visit)
   }
 }
 
-/// Writes a tile of the output. `k` has the arrays of an `Affine`, from the tile's first channel
-/// on, and repeated for `joined` rows. `dy` may be null.
-void write_tile(const Call& call, const NormTiling& tiling, const NormKernels& kernels,
-                const Evaluator<float>& epilogue, const Tile& tile, const NormInput& x,
-                const NormInput* dy, Columns& k, std::int64_t joined);
+/// The pass that writes the output.
+class NormWriter {
+ public:
+  /// `bytes` is what the whole call moves.
+  NormWriter(const CpuDevice& device, const NormKernels& kernels, NormLayout layout, bool has_dy,
+             std::size_t bytes);
+
+  /// `k` has the arrays of an `Affine`, from the tile's first channel on, and repeated for `joined`
+  /// rows. `dy` may be null.
+  void write(const Call& call, const NormTiling& tiling, const Tile& tile, const NormInput& x,
+             const NormInput* dy, Columns& k, std::int64_t joined) const;
+  /// Ends a task.
+  void finish() const { epilogue_.finish(); }
+  const BlockKernels<float>& blocks() const { return epilogue_.kernels(); }
+
+ private:
+  void write_fused(const Call& call, const Tile& tile, const NormInput& x, const NormInput& dy,
+                   Columns& k, std::int64_t joined) const;
+
+  Evaluator<float> epilogue_;
+  decltype(NormKernels::affine) affine_;
+  /// Null unless one loop does all, to a destination with the view `dst_`.
+  NormKernels::Write fused_ = nullptr;
+  NormView dst_;
+  float alpha_ = 0;
+  bool streaming_;
+};
 
 /// Loads `count` of a scale or shift from `first` on, or `absent` if there is none.
 void load_parameter(const BlockKernels<float>& kernels, const std::byte* data, DType type,

@@ -11,8 +11,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/convert-inl.hpp"
 #include "cpu/line_kernels.hpp"
-#include "cpu/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -89,8 +89,18 @@ TREADLE_MATH Total join_lanes(const Total& total, const Join& join) {
     return joined;
 }
 
+/// Once in four vectors: asks for `bytes` of each stream, and moves on.
+template <int Streams>
+TREADLE_MATH void ask_for(Upcoming& upcoming, int bytes) {
+  HWY_UNROLL(3)
+  for (int stream = 0; stream < Streams; ++stream) {
+    prefetch(upcoming.next[stream], bytes);
+    upcoming.next[stream] += upcoming.step * Real::lanes / 8;
+  }
+}
+
 /// While it computes, it asks for `Streams` of the upcoming memory.
-template <bool Columns, int Streams>
+template <bool Columns, int Streams, class T = float>
 class Strip {
  public:
   static constexpr int lanes = Real::lanes;
@@ -98,11 +108,11 @@ class Strip {
   static constexpr int depth = Columns ? 1 : lanes;
 
   TREADLE_MATH Strip(const LineTile& tile, std::int64_t line, Upcoming& upcoming)
-      : tile_(tile),
-        upcoming_(upcoming),
-        x_(tile.x.data + line * (Columns ? 1 : tile.x.pitch)),
-        dy_(tile.dy.data + line * (Columns ? 1 : tile.dy.pitch)),
-        out_(tile.out + line * (Columns ? 1 : tile.out_pitch)) {}
+      : Strip(tile, tile.x.data + line * (Columns ? 1 : tile.x.pitch),
+              tile.dy.data + line * (Columns ? 1 : tile.dy.pitch),
+              tile.out + line * (Columns ? 1 : tile.out_pitch), upcoming) {}
+  TREADLE_MATH Strip(const LineTile& tile, const T* x, const T* dy, float* out, Upcoming& upcoming)
+      : tile_(tile), upcoming_(upcoming), x_(x), dy_(dy), out_(out) {}
 
   TREADLE_MATH Real count() const { return static_cast<float>(tile_.positions); }
 
@@ -186,9 +196,8 @@ class Strip {
   TREADLE_MATH Element at(std::int64_t i) const {
     const auto own = [&](const float* data)
                          TREADLE_LAMBDA { return Columns ? Real(data[i]) : Real::load(data + i); };
-    return {Real::load(x_ + i * (Columns ? tile_.x.pitch : 1)),
-            Real::load(dy_ + i * (Columns ? tile_.dy.pitch : 1)), own(tile_.scale),
-            own(tile_.shift)};
+    return {load(x_ + i * (Columns ? tile_.x.pitch : 1)),
+            load(dy_ + i * (Columns ? tile_.dy.pitch : 1)), own(tile_.scale), own(tile_.shift)};
   }
 
   /// Calls `visit(chain, element)`.
@@ -198,11 +207,7 @@ class Strip {
       if constexpr (Writes) y.store(out_ + (i + j * depth) * (Columns ? tile_.out_pitch : 1));
     };
     for (; i + 4 * depth <= end; i += 4 * depth) {
-      HWY_UNROLL(3)
-      for (int stream = 0; stream < Streams; ++stream) {
-        prefetch(upcoming_.next[stream], (Columns && Streams == 3 ? 16 : 8) * lanes);
-        upcoming_.next[stream] += upcoming_.step * lanes / 8;
-      }
+      ask_for<Streams>(upcoming_, (Columns && Streams == 3 ? 16 : 8) * lanes);
       const Real a = visit(Constant<0>{}, at(i));
       const Real b = visit(Constant<1>{}, at(i + depth));
       const Real c = visit(Constant<2>{}, at(i + 2 * depth));
@@ -217,8 +222,8 @@ class Strip {
 
   const LineTile& tile_;
   Upcoming& upcoming_;
-  const float* x_;
-  const float* dy_;
+  const T* x_;
+  const T* dy_;
   float* out_;
 };
 

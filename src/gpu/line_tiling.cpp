@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "math/rounding_up.hpp"
+
 namespace treadle::detail::gpu {
 namespace {
 
@@ -11,8 +13,6 @@ using Int = std::int64_t;
 
 constexpr Int longest_split = 1 << 30;
 
-Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
-Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
 Int power_of_two_up(Int a) {
   return static_cast<Int>(std::bit_ceil(static_cast<std::uint64_t>(a)));
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "math/rounding_up.hpp"
+
 namespace treadle::detail::gpu {
 namespace {
 
@@ -18,8 +20,6 @@ Int filling(const NormKernelFacts& kernel, const DeviceFacts& device) {
   return Int{kernel.resident} * device.multiprocessors;
 }
 
-Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
-Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
 Int power_of_two_floor(Int a) {
   return static_cast<Int>(std::bit_floor(static_cast<std::uint64_t>(std::max<Int>(a, 1))));
 }
@@ -34,7 +34,7 @@ Block lay_out_last(const NormShape& shape, const NormKernelFacts& kernel, const 
                    bool whole_groups) {
   const Int threads = usual_threads;
   // Local memory has up to 48 bytes for each channel, beside 16 KiB of the threads' sums.
-  const Int widest = device.local_bytes >= 48 << 10 ? 512 : 256;
+  const Int widest = device.local_bytes >= 48 << 10 && kernel.lanes > 1 ? 512 : 256;
   Int unit = std::min(shape.channels, std::lcm(shape.group_channels(), Int{kernel.lanes}));
   if (unit > widest) {
     if (whole_groups) return {};
@@ -43,7 +43,8 @@ Block lay_out_last(const NormShape& shape, const NormKernelFacts& kernel, const 
   // A tile's rows are whole cache lines if they can be, and wider where there are too few to occupy
   // the threads. A split tensor's are as wide as keeps the pieces of a group few.
   constexpr Int most_splits = 48;
-  Int wanted = kernel.lanes * std::max(Int{8}, threads * least_vectors / shape.positions);
+  Int wanted = kernel.lanes *
+               std::max(Int{kernel.lanes > 1 ? 8 : 64}, threads * least_vectors / shape.positions);
   if (!whole_groups) {
     wanted = std::max(wanted, shape.channels * std::min(shape.samples, filling(kernel, device)) *
                                   most_splits / filling(kernel, device));

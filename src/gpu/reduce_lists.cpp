@@ -9,6 +9,8 @@ namespace treadle::detail::gpu {
 Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, Sharing scheme);
 Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& problem,
                        Sharing scheme);
+Answer plan_group_norm_rows(const Planner& planner, const GroupNormProblem& problem);
+Answer plan_group_norm_rows(const Planner& planner, const GroupNormBackwardProblem& problem);
 
 using PlanLines = Answer(const Planner& planner, const LineProblem& problem,
                          const LineLayout& layout, Sharing sharing);
@@ -44,12 +46,14 @@ Answer plan_group_norm_by(const Planner& planner, const Problem& problem) {
 }
 
 constexpr Entry<GroupNormProblem> group_norm_list[] = {
+    {"rows", plan_group_norm_rows},
     {"resident", plan_group_norm_by<Sharing::resident>},
     {"cluster", plan_group_norm_by<Sharing::cluster>},
     {"split", plan_group_norm_by<Sharing::split>},
     {"composed", composed::plan_group_norm},
 };
 constexpr Entry<GroupNormBackwardProblem> group_norm_backward_list[] = {
+    {"rows", plan_group_norm_rows},
     {"resident", plan_group_norm_by<Sharing::resident>},
     {"cluster", plan_group_norm_by<Sharing::cluster>},
     {"split", plan_group_norm_by<Sharing::split>},

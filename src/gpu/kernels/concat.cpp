@@ -44,14 +44,20 @@ struct RowPiece {
   int pitch;
 };
 
+struct ScaledRowPiece : RowPiece {
+  const float* scale;  // May be null.
+};
+
 /// Neighbouring threads write neighbouring units of the destination. A thread finds its input once,
 /// and then takes one column of several rows, or if rows are few, several columns of one.
-template <int Size>
+/// Unless `Scaled` is void, it is the elements' 8-bit type, and they are scaled on the way.
+template <int Size, class Scaled>
 struct ConcatRowsKernel {
   static constexpr int max_threads = usual_threads;
   static constexpr int min_resident = 5;
   static constexpr int per_thread = Size == 16 ? 2 : Size == 8 ? 4 : 16;
   using Unit = std::conditional_t<Size == 16, Raw<4, 4>, Unsigned<Size>>;
+  static constexpr bool scales = !std::is_void_v<Scaled>;
 
   /// The threads that share a row of an input, where they take several columns each.
   static TREADLE_INLINE int slice_of(int width) {
@@ -63,14 +69,14 @@ struct ConcatRowsKernel {
   int rows;
   int row_step;  // Between a thread's rows; 0 if it has one.
   Divisor<int> threads_a_row;
-  Pieces<RowPiece, 40> pieces;
+  std::conditional_t<scales, Pieces<ScaledRowPiece, 30>, Pieces<RowPiece, 40>> pieces;
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
     int column = static_cast<int>(item.group()) * usual_threads + item.thread();
     const int row = divide(column, threads_a_row);
     column -= row * threads_a_row;
     if (row >= (row_step > 0 ? row_step : rows)) return;
-    const RowPiece& piece = pieces.find(column);
+    const auto& piece = pieces.find(column);
     const Unit* from = reinterpret_cast<const Unit*>(piece.src) + (row * piece.pitch + column);
     Unit* to = reinterpret_cast<Unit*>(dst) + (row * pitch + piece.start + column);
 
@@ -82,6 +88,15 @@ struct ConcatRowsKernel {
     unrolled<per_thread>([&](int i) {
       if (i * step < left) units[i] = from[i * from_step];
     });
+    if constexpr (scales) {
+      const float scale = piece.scale != nullptr ? *piece.scale : 1;
+      unrolled<per_thread>([&](int i) {
+        auto elements = __builtin_bit_cast(Lanes<Scaled, Size>, units[i]);
+        unrolled<Size>(
+            [&](int j) { elements[j] = convert<Scaled>(static_cast<float>(elements[j]) * scale); });
+        units[i] = __builtin_bit_cast(Unit, elements);
+      });
+    }
     unrolled<per_thread>([&](int i) {
       if (i * step >= left) return;
       if constexpr (Size == 16) {
@@ -160,6 +175,7 @@ namespace {
 /// These kernels count in 32 bits, with room for a thread's steps past the end.
 constexpr std::int64_t max_span = 1 << 30;
 constexpr const char* too_large = "a tensor spans more than 2^30 elements";
+constexpr const char* not_one_scale = "an input has a zero point, or more than one scale";
 
 bool is_too_large(const ConcatProblem& problem) {
   const auto large = [&](int slot) {
@@ -175,10 +191,22 @@ Grid grid_of(std::int64_t threads) {
   return {.groups = (threads + usual_threads - 1) / usual_threads};
 }
 
-template <int Size>
-void launch_rows(const Call& call, const ConcatRows& rows,
-                 std::span<const ConcatRows::Input> inputs) {
-  using Kernel = ConcatRowsKernel<Size>;
+/// The slot of an input's one scale, or -1 if it has no quantization. Nothing if it has more.
+std::optional<int> scale_of(const ConcatProblem& problem, const ConcatProblem::Input& input) {
+  const Chain& chain = input.chain;
+  if (chain.size() == 1) return -1;
+  const int slot = chain[1].operand.slot;
+  if (chain[1].binary != BinaryAlg::mul || problem.tensors[slot].desc.elements() > 1) return {};
+  return slot;
+}
+
+struct RowInput : ConcatRows::Input {
+  int scale;
+};
+
+template <int Size, class Scaled>
+void launch_rows(const Call& call, const ConcatRows& rows, std::span<const RowInput> inputs) {
+  using Kernel = ConcatRowsKernel<Size, Scaled>;
   const auto units = [](std::int64_t bytes) { return static_cast<int>(bytes / Size); };
   Kernel kernel{};
   kernel.dst = call.get<std::byte>(rows.dst);
@@ -186,19 +214,22 @@ void launch_rows(const Call& call, const ConcatRows& rows,
   kernel.rows = static_cast<int>(rows.rows);
   const bool by_rows = rows.rows >= Kernel::per_thread;
   kernel.row_step = by_rows ? (kernel.rows - 1) / Kernel::per_thread + 1 : 0;
-  for (const ConcatRows::Input& input : inputs) {
+  for (const RowInput& input : inputs) {
     const int width = units(input.width);
     const int end = kernel.pieces.total() + (by_rows ? width : Kernel::slice_of(width));
-    kernel.pieces.all[kernel.pieces.count++] = {call.get<std::byte>(input.slot), end,
-                                                units(input.start), width, units(input.pitch)};
+    auto& piece = kernel.pieces.all[kernel.pieces.count++];
+    static_cast<RowPiece&>(piece) = {call.get<std::byte>(input.slot), end, units(input.start),
+                                     width, units(input.pitch)};
+    if constexpr (Kernel::scales)
+      piece.scale = input.scale >= 0 ? call.get<float>(input.scale) : nullptr;
   }
   kernel.threads_a_row = kernel.pieces.total();
   launch(call.queue, kernel,
          grid_of((by_rows ? kernel.row_step : rows.rows) * kernel.threads_a_row));
 }
 
-void copy_rows(const Call& call, const ConcatRows& rows,
-               std::span<const ConcatRows::Input> inputs) {
+template <class Scaled>
+void copy_rows(const Call& call, const ConcatRows& rows, std::span<const RowInput> inputs) {
   // The widest unit that every row of these inputs is made of.
   const auto address = [&](int slot) { return reinterpret_cast<std::intptr_t>(call.slots[slot]); };
   const auto pitch = [&](std::int64_t bytes) { return rows.rows > 1 ? bytes : 0; };
@@ -206,8 +237,10 @@ void copy_rows(const Call& call, const ConcatRows& rows,
   for (const ConcatRows::Input& input : inputs) {
     all |= address(input.slot) | input.start | input.width | pitch(input.pitch);
   }
-  constexpr std::array launchers{launch_rows<1>, launch_rows<2>, launch_rows<4>, launch_rows<8>,
-                                 launch_rows<16>};
+  constexpr bool copies = std::is_void_v<Scaled>;  // Scaling has fewer kernels.
+  constexpr std::array launchers{launch_rows<1, Scaled>, launch_rows < copies ? 2 : 1, Scaled >,
+                                 launch_rows<4, Scaled>, launch_rows < copies ? 8 : 4, Scaled >,
+                                 launch_rows<16, Scaled>};
   launchers[std::countr_zero(static_cast<std::uint64_t>(all))](call, rows, inputs);
 }
 
@@ -217,6 +250,14 @@ void in_runs(const std::vector<Item>& items, std::size_t length, const Visit& vi
   for (std::size_t i = 0; i < items.size(); i += length) {
     visit(std::span(items).subspan(i, std::min(length, items.size() - i)));
   }
+}
+
+template <class Scaled>
+Answer rows_routine(ConcatRows rows, std::vector<RowInput> inputs) {
+  return routine_of([rows = std::move(rows), inputs = std::move(inputs)](const Call& call) {
+    in_runs(inputs, decltype(ConcatRowsKernel<1, Scaled>::pieces)::capacity,
+            [&](auto run) { copy_rows<Scaled>(call, rows, run); });
+  });
 }
 
 /// A piece, with the slots of its pointers.
@@ -230,13 +271,26 @@ struct BatchInput {
 }  // namespace
 
 Answer plan_concat_rows(const Planner&, const ConcatProblem& problem) {
-  std::optional<ConcatRows> rows = as_rows(problem);
+  const DType type = problem.tensors[problem.dst].desc.dtype();
+  ConcatProblem unscaled = problem;
+  if (type == DType::s8 || type == DType::u8) {
+    for (ConcatProblem::Input& input : unscaled.inputs) input.chain.resize(1);
+  }
+  std::optional<ConcatRows> rows = as_rows(unscaled);
   if (!rows) return not_rows;
   if (is_too_large(problem)) return too_large;
-  return routine_of([rows = std::move(*rows)](const Call& call) {
-    in_runs(rows.inputs, decltype(ConcatRowsKernel<1>::pieces)::capacity,
-            [&](auto inputs) { copy_rows(call, rows, inputs); });
-  });
+  std::vector<RowInput> inputs;
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    const std::optional<int> scale = scale_of(problem, problem.inputs[i]);
+    if (!scale) return not_one_scale;
+    inputs.push_back({rows->inputs[i], *scale});
+  }
+  const bool scales =
+      std::ranges::any_of(inputs, [](const RowInput& input) { return input.scale >= 0; });
+  const auto make = !scales             ? rows_routine<void>
+                    : type == DType::s8 ? rows_routine<std::int8_t>
+                                        : rows_routine<std::uint8_t>;
+  return make(std::move(*rows), std::move(inputs));
 }
 
 Answer plan_concat_batch(const Planner&, const ConcatProblem& problem) {
@@ -260,11 +314,8 @@ Answer plan_concat_batch(const Planner&, const ConcatProblem& problem) {
   int start = 0;
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     const Chain& chain = problem.inputs[i].chain;
-    const int scale = chain.size() > 1 ? chain[1].operand.slot : -1;
-    if (scale >= 0 &&
-        (chain[1].binary != BinaryAlg::mul || problem.tensors[scale].desc.elements() > 1)) {
-      return "an input has a zero point, or more than one scale";
-    }
+    const std::optional<int> scale = scale_of(problem, problem.inputs[i]);
+    if (!scale) return not_one_scale;
     const std::vector<Axis>& own = axes->inputs[i];
     BatchPiece piece{};
     piece.start = start;
@@ -273,7 +324,7 @@ Answer plan_concat_batch(const Planner&, const ConcatProblem& problem) {
     std::ranges::transform(own, piece.strides,
                            [](Axis axis) { return static_cast<int>(axis.stride); });
     const int src = problem.inputs[i].slot();
-    inputs.push_back({piece, static_cast<int>(problem.tensors[src].desc.elements()), src, scale});
+    inputs.push_back({piece, static_cast<int>(problem.tensors[src].desc.elements()), src, *scale});
     start += piece.size;
   }
 

@@ -10,6 +10,7 @@ template <class T, bool Whole>
 struct TypedAccess {
   static constexpr int lanes = vector_bytes / sizeof(T);
   static constexpr int batch = Whole ? 4 : 2;
+  static constexpr int write_batch = batch;
   static constexpr bool whole = Whole;
   using Loaded = Raw<sizeof(T), lanes>;
 
@@ -36,33 +37,92 @@ struct TypedAccess {
   }
 };
 
-/// Any types, and any epilogue.
+/// The same for channels last that are not whole vectors. A thread has one channel, so a
+/// sub-group's elements are still neighbours, and none needs a mask.
+template <class T>
+struct ElementAccess {
+  static constexpr int lanes = 1;
+  static constexpr int batch = 16;
+  static constexpr int write_batch = batch;
+  static constexpr bool whole = true;
+  using Loaded = T;
+
+  NormTensor dst;
+  CommonActivation activation;
+
+  static TREADLE_DEVICE float element(const std::byte* at) {
+    return *reinterpret_cast<const T*>(at);
+  }
+  template <class Walk>
+  static TREADLE_DEVICE T read(const Walk&, const typename Walk::Track& from, int i, Reuse) {
+    return *reinterpret_cast<const T*>(from.first + i * from.step);
+  }
+  static TREADLE_DEVICE Lanes<float, 1> values(T x) { return {{x}}; }
+
+  template <class Walk>
+  TREADLE_DEVICE auto writer(const Walk& walk) const {
+    return [this, to = walk.track(dst)](int i, Lanes<float, 1> y) {
+      activation.apply<sizeof(T) == 2>(y);
+      *reinterpret_cast<T*>(to.first + i * to.step) = T(y[0]);
+    };
+  }
+};
+
+/// Any epilogue, and a source of 16-bit floats if `Halves`, or else of any type.
+template <bool Halves>
 struct ChainAccess {
-  static constexpr int lanes = 4;
-  static constexpr int batch = 1;
+  static constexpr int lanes = Halves ? 8 : 4;
+  static constexpr int batch = 2;
+  static constexpr int write_batch = 1;  // So that the chain's code is there once.
   static constexpr bool whole = false;
-  using Loaded = Lanes<float, lanes>;
+  /// The elements as they lie in memory, so that a load need not be waited for.
+  using Loaded = Raw<4, 4>;
 
   BoundChain<InlineTable, false> chain;
   DType src_type;
+  /// An operand of the chain whose offsets are the flat indices, or null.
+  const std::byte* dense_operand;
+  int operand_size;
 
   TREADLE_DEVICE float element(const std::byte* at) const {
     return with_common_type(src_type, [&](auto t) {
       return static_cast<float>(*reinterpret_cast<const typename decltype(t)::type*>(at));
     });
   }
+  template <class Visit>
+  TREADLE_DEVICE auto with_own_size(const Visit& visit) const {
+    if constexpr (Halves) {
+      return visit(Constant<2>{});
+    } else {
+      return src_type == DType::f32 || src_type == DType::s32 ? visit(Constant<4>{})
+                                                              : visit(Constant<1>{});
+    }
+  }
   template <class Walk>
   TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
                              Reuse reuse) const {
-    return with_size(src_type, [&](auto size) {
-      return widen(walk.template read<decltype(size)::value>(from, i, reuse), src_type);
+    if (reuse == Reuse::never && dense_operand != nullptr) {
+      const Window<lanes> window = walk.window(i);
+      prefetch(dense_operand + (window.start + window.first) * operand_size);
+    }
+    return with_own_size([&](auto size) {
+      const auto raw = walk.template read<decltype(size)::value>(from, i, reuse);
+      Loaded loaded{};
+      unrolled<sizeof(raw) / 4>([&](int word) { loaded.words[word] = raw.words[word]; });
+      return loaded;
     });
   }
-  static TREADLE_DEVICE Loaded values(const Loaded& x) { return x; }
+  TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& loaded) const {
+    return with_own_size([&](auto size) {
+      Raw<decltype(size)::value, lanes> raw;
+      unrolled<sizeof(raw) / 4>([&](int word) { raw.words[word] = loaded.words[word]; });
+      return widen(raw, src_type);
+    });
+  }
 
   template <class Walk>
   TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, &walk](int i, Loaded y) { chain.run(y, walk.window(i)); };
+    return [this, &walk](int i, Lanes<float, lanes> y) { chain.run(y, walk.window(i)); };
   }
 };
 
@@ -109,7 +169,8 @@ struct GroupNormKernel : GroupNormArguments {
   using Walk = NormWalk<Last, lanes, Access::whole>;
   using Track = typename Walk::Track;
   static constexpr int width = Walk::width;
-  using Batch = Lanes<typename Access::Loaded, batch>;
+  template <int Count>
+  using Batch = Lanes<typename Access::Loaded, Count>;
 
   Access access;
 
@@ -136,8 +197,9 @@ struct GroupNormKernel : GroupNormArguments {
     if (phase == Phase::sum) return;
 
     // These loads are in flight while the statistics are finished.
-    int next = walk.count - batch;
-    Batch loaded = read(walk, from, next, Reuse::never);
+    constexpr int taken = Access::write_batch;
+    int next = walk.count - taken;
+    Batch<taken> loaded = read<taken>(walk, from, next, Reuse::never);
     SumPair* parameters = thread_sums.entries;
     for (int own = item.thread(); own < tile.channels; own += item.threads()) {
       parameters[own] = {parameter(scale, parameter_type, tile.channel + own, 1),
@@ -152,23 +214,28 @@ struct GroupNormKernel : GroupNormArguments {
     });
 
     const auto write = access.writer(walk);
-    while (next > -batch) {
-      unrolled<batch>([&](int j) {
+    while (next > -taken) {
+      const Batch<taken> own = loaded;
+      // A lone vector is asked for a turn ahead.
+      if constexpr (taken == 1) loaded = read<taken>(walk, from, next - 1, Reuse::never);
+      unrolled<taken>([&](int j) {
         if (!walk.has(next + j)) return;
-        Lanes<float, lanes> y = access.values(loaded[j]);
+        Lanes<float, lanes> y = access.values(own[j]);
         unrolled<lanes>([&](int i) {
           y[i] = fma(y[i] - k[i % width].centre, k[i % width].factor, k[i % width].offset);
         });
         write(next + j, y);
       });
-      next -= batch;
-      loaded = read(walk, from, next, Reuse::never);
+      next -= taken;
+      if constexpr (taken > 1) loaded = read<taken>(walk, from, next, Reuse::never);
     }
   }
 
-  TREADLE_DEVICE Batch read(const Walk& walk, const Track& from, int first, Reuse reuse) const {
-    Batch loaded{};
-    unrolled<batch>([&](int j) {
+  template <int Count = batch>
+  TREADLE_DEVICE Batch<Count> read(const Walk& walk, const Track& from, int first,
+                                   Reuse reuse) const {
+    Batch<Count> loaded{};
+    unrolled<Count>([&](int j) {
       if (walk.has(first + j)) loaded[j] = access.read(walk, from, first + j, reuse);
     });
     return loaded;
@@ -183,7 +250,7 @@ struct GroupNormKernel : GroupNormArguments {
     const NormTile& tile = walk.tile;
 #pragma unroll 1
     for (int attempt = 0;; ++attempt) {
-      const Batch first = read(walk, from, 0, Reuse::soon);
+      const Batch<batch> first = read(walk, from, 0, Reuse::soon);
       if (attempt == 0) {
         // From the middle, since the edge of an image is often unlike the rest.
         const std::int64_t position = at_most(tile.position + tile.positions / 2, t.positions - 1);
@@ -227,8 +294,9 @@ struct GroupNormKernel : GroupNormArguments {
   }
 
   /// The thread's sums of d and d^2, where d = (x - centre) * unit.
-  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Walk& walk, const Track& from, Batch loaded,
-                                               const Affine* guesses, float unit) const {
+  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Walk& walk, const Track& from,
+                                               Batch<batch> loaded, const Affine* guesses,
+                                               float unit) const {
     Lanes<float, width> minus_centre;
     unrolled<width>([&](int lane) {
       minus_centre[lane] = guesses[walk.tile.piece_of(t, walk.channel_in(lane))].centre * -unit;
@@ -299,11 +367,12 @@ namespace {
 class GroupNormRoutine final : public Routine {
  public:
   GroupNormRoutine(const GroupNormProblem& problem, NormLayout layout, const NormTiling& tiling,
-                   std::optional<CommonActivation> activation)
+                   std::optional<CommonActivation> activation, bool by_elements)
       : slots_(problem),
         layout_(std::move(layout)),
         tiling_(tiling),
         activation_(activation),
+        by_elements_(by_elements),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
     if (tiling.scheme == Sharing::split && !problem.supplied_statistics) {
@@ -313,51 +382,77 @@ class GroupNormRoutine final : public Routine {
 
   void run(const Call& call) const override {
     const NormTensor src(call.slots[slots_.src], layout_.src, size_of(type_));
-    if (!activation_ || !layout_.dst) {
-      return start(call, src, ChainAccess{bind_inline<false>(layout_.epilogue, call), type_});
+    GroupNormArguments arguments{.t = tiling_,
+                                 .src = src,
+                                 .scale = call.get<std::byte>(slots_.scale),
+                                 .shift = call.get<std::byte>(slots_.shift),
+                                 .mean = call.get<float>(slots_.mean),
+                                 .variance = call.get<float>(slots_.variance),
+                                 .partial_sums = call.scratch_at<Moments>(0),
+                                 .epsilon = slots_.epsilon,
+                                 .parameter_type = parameter_type_,
+                                 .supplied_statistics = slots_.supplied_statistics,
+                                 .phase = Phase::both};
+    if (tiling_.scheme == Sharing::split) {
+      arguments.phase = Phase::sum;
+      if (!slots_.supplied_statistics) start(call, arguments);
+      arguments.phase = Phase::apply;
     }
-    const NormTensor dst(call.slots[slots_.dst], *layout_.dst, src.size);
-    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
-    with_float_type(type_, [&]<class T>(Type<T>) {
-      src.is_in_vectors(row) && dst.is_in_vectors(row)
-          ? start(call, src, TypedAccess<T, true>{dst, *activation_})
-          : start(call, src, TypedAccess<T, false>{dst, *activation_});
-    });
+    start(call, arguments);
   }
 
  private:
+  void start(const Call& call, const GroupNormArguments& arguments) const {
+    // The launch that only sums has no use for an epilogue.
+    if (!activation_ && (arguments.phase != Phase::sum || is_integer(type_))) {
+      return arguments.src.size == 2 ? start(call, arguments, chain_access<true>(call))
+                                     : start(call, arguments, chain_access<false>(call));
+    }
+    const NormTensor& src = arguments.src;
+    const NormTensor dst = activation_ && layout_.dst
+                               ? NormTensor(call.slots[slots_.dst], *layout_.dst, src.size)
+                               : src;
+    const CommonActivation activation = activation_.value_or(CommonActivation{});
+    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
+    with_float_type(type_, [&]<class T>(Type<T>) {
+      if (by_elements_) {
+        start(call, GroupNormKernel<true, ElementAccess<T>>{arguments, {dst, activation}});
+      } else if (src.is_in_vectors(row) && dst.is_in_vectors(row)) {
+        start(call, arguments, TypedAccess<T, true>{dst, activation});
+      } else {
+        start(call, arguments, TypedAccess<T, false>{dst, activation});
+      }
+    });
+  }
+
+  template <bool Halves>
+  ChainAccess<Halves> chain_access(const Call& call) const {
+    const Program& program = layout_.epilogue;
+    ChainAccess<Halves> access{bind_inline<false>(program, call), type_, nullptr, 0};
+    for (const Step& step : program.steps) {
+      if (!step.has_operand() || !program.is_dense(step.operand)) continue;
+      access.dense_operand = call.locate(step.operand);
+      access.operand_size = size_of(step.operand.type);
+    }
+    return access;
+  }
+
   template <class Access>
-  void start(const Call& call, const NormTensor& src, const Access& access) const {
-    const GroupNormArguments arguments{.t = tiling_,
-                                       .src = src,
-                                       .scale = call.get<std::byte>(slots_.scale),
-                                       .shift = call.get<std::byte>(slots_.shift),
-                                       .mean = call.get<float>(slots_.mean),
-                                       .variance = call.get<float>(slots_.variance),
-                                       .partial_sums = call.scratch_at<Moments>(0),
-                                       .epsilon = slots_.epsilon,
-                                       .parameter_type = parameter_type_,
-                                       .supplied_statistics = slots_.supplied_statistics,
-                                       .phase = Phase::both};
+  void start(const Call& call, const GroupNormArguments& arguments, const Access& access) const {
     layout_.src.channels_last ? start(call, GroupNormKernel<true, Access>{arguments, access})
                               : start(call, GroupNormKernel<false, Access>{arguments, access});
   }
 
-  template <class Kernel>
-  void start(const Call& call, Kernel kernel) const {
-    const Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
-    if (tiling_.scheme == Sharing::split) {
-      kernel.phase = Phase::sum;
-      if (!slots_.supplied_statistics) launch(call.queue, kernel, grid);
-      kernel.phase = Phase::apply;
-    }
-    launch(call.queue, kernel, grid);
+  template <bool Last, class Access>
+  void start(const Call& call, const GroupNormKernel<Last, Access>& kernel) const {
+    launch(call.queue, kernel, norm_grid(tiling_, kernel.local_bytes(tiling_)));
   }
 
   GroupNormSlots slots_;
   NormLayout layout_;
   NormTiling tiling_;
-  std::optional<CommonActivation> activation_;  // Set if `TypedAccess` serves.
+  std::optional<CommonActivation> activation_;  // Set if no chain is needed.
+  bool by_elements_;
   DType type_;
   DType parameter_type_;
 };
@@ -374,8 +469,11 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
   if (!typed && !InlineTable::holds(layout.epilogue)) {
     return "the post-ops don't fit in a kernel's arguments";
   }
+  if (!typed && scheme == Sharing::cluster) return "with these post-ops, two launches are faster";
+  const int lanes = size_of(type) == 2 ? 8 : 4;
+  const bool by_elements = typed && layout.src.channels_last && problem.channels % lanes != 0;
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
-                               .lanes = typed ? vector_bytes / size_of(type) : ChainAccess::lanes,
+                               .lanes = by_elements ? 1 : lanes,
                                .element_bytes = size_of(type),
                                .keeps_channels = false};
   NormTiling tiling{};
@@ -383,7 +481,8 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
     return reason;
   }
   return std::make_unique<GroupNormRoutine>(problem, std::move(layout), tiling,
-                                            typed ? std::optional(activation) : std::nullopt);
+                                            typed ? std::optional(activation) : std::nullopt,
+                                            by_elements);
 }
 
 }  // namespace treadle::detail::gpu

@@ -126,6 +126,13 @@ struct Targets {
   }
 };
 
+/// Lines that are the groups of a group normalization, whose scale and shift are by channel.
+struct LineGroups {
+  Divisor<std::int64_t> count = 1;  ///< In a sample.
+  Divisor<int> positions = 1;       ///< Of a channel.
+  int channels = 1;                 ///< Of a group.
+};
+
 struct LineArguments {
   LineTiling t;
   LineTensor whole[LineSlots::roles];

@@ -105,6 +105,7 @@ struct LineBinding {
   SideSlot outputs[2];
   SideSlot by_position[2];
   Divisor<std::int64_t> position_period = 1;
+  LineGroups groups;
   bool adds_after = false;
   CommonActivation activation;
   /// The epilogue, if it is more than those two.

@@ -12,6 +12,9 @@
 
 namespace treadle::detail::gpu {
 
+/// Shorter unaligned rows would leave most lanes of their vectors to the neighbours.
+inline constexpr std::int64_t shortest_cut_row = 40;
+
 template <class Math>
 class LineRoutine final : public Routine {
  public:
@@ -105,6 +108,7 @@ class LineRoutine final : public Routine {
   static void start(const Call& call, const LineBinding& binding, const LineArguments& a,
                     const Math& math) {
     Kernel kernel{a, math};
+    if constexpr (requires { kernel.groups; }) kernel.groups = binding.groups;
     if constexpr (requires { kernel.epilogue.table; }) {
       kernel.epilogue = ShortChain::of(*binding.chain, call);
       bind_steps(*binding.chain, call, kernel.epilogue.table.steps);
@@ -122,7 +126,7 @@ class LineRoutine final : public Routine {
 };
 
 /// The `RowKernel` that takes the problem, with its tiling.
-template <class Math, Fit F>
+template <class Math, Fit F, RowExtra Extra = RowExtra::none>
 auto holding_rows(const Planner& planner, const LineBinding& binding, const LineFormula& f,
                   Sharing sharing) {
   using R = LineRoutine<Math>;
@@ -135,20 +139,20 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
       !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
     return found;
   }
-  const auto choose = [&]<bool Residual>(Constant<Residual>) {
-    using Wide = RowKernel<Math, Types::f32, F, Residual>;
-    using Narrow = RowKernel<Math, Types::halves, F, Residual>;
+  const auto choose = [&]<RowExtra Own>(Constant<Own>) {
+    using Wide = RowKernel<Math, Types::f32, F, Own>;
+    using Narrow = RowKernel<Math, Types::halves, F, Own>;
     if (type == DType::f32) return R::template variant<Wide>(binding, f);
     return R::template variant<Narrow>(binding, f);
   };
   constexpr bool takes_residual = LineTraits<Math>::takes_extra && !Math::has_dy;
-  auto v = choose(Constant<false>{});
+  auto v = choose(Constant<Extra>{});
   if constexpr (takes_residual) {
-    if (binding.whole[LineSlots::extra].slot >= 0) v = choose(Constant<true>{});
+    if (binding.whole[LineSlots::extra].slot >= 0) v = choose(Constant<RowExtra::residual>{});
   }
   if constexpr (std::is_same_v<Math, SoftmaxMath>) {
     if (type != DType::f32 && binding.shape.length > usual_threads * v.facts.held) {
-      v = R::template variant<RowKernel<Math, Types::halves, F, false, true>>(binding, f);
+      v = R::template variant<RowKernel<Math, Types::halves, F, RowExtra::packed>>(binding, f);
     }
   }
   v.facts.holds = true;
@@ -217,9 +221,7 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
     if (dense_rows) variants.back() = R::template walking<StagedWalk<Math>>(binding, f);
   }
   if constexpr (Math::applies && !Math::streams) {
-    // Shorter rows would leave most lanes of their vectors to the neighbours.
-    constexpr std::int64_t shortest_cut = 40;
-    if (dense_rows && layout.length >= shortest_cut) {
+    if (dense_rows && layout.length >= shortest_cut_row) {
       variants.back() =
           holding_rows<Math, Fit::cut>(planner, binding, f, sharing).value_or(variants.back());
     }

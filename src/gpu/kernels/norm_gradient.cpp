@@ -2,7 +2,10 @@
 // their gradients are sums across the lines: in a pass of their own, or fused.
 
 #include <cmath>
+#include <functional>
+#include <numeric>
 
+#include "gpu/kernels/group_rows.hpp"
 #include "gpu/kernels/line_routine.hpp"
 
 namespace treadle::detail::gpu {
@@ -39,7 +42,11 @@ struct LineTraits<ParameterGradient> : LineTraits<LineMath> {
 
 /// A team takes every so many rows, and each thread keeps the sums of its own positions. The next
 /// row is on its way while one is computed.
-template <class T>
+///
+/// The teams number a multiple of `groups.count`, so that a team's rows have one scale. With
+/// `Fit::cut` the rows are dense and of any length, and the teams number a multiple of a vector's
+/// lanes too, so that a team's rows lie alike among the aligned vectors.
+template <class T, Fit F>
 struct FusedGradientKernel {
   static constexpr int max_threads = max_row_threads;
   static constexpr int min_resident = 1;
@@ -50,6 +57,7 @@ struct FusedGradientKernel {
 
   LineArguments a;
   Gradient math;
+  LineGroups groups;
 
   struct Row {
     Vector x[vectors];
@@ -63,7 +71,15 @@ struct FusedGradientKernel {
     RowTeam team(item, a.t, local);
     const std::int64_t teams = std::int64_t{item.groups()} * a.t.group_lines;
     const std::int64_t first = std::int64_t{item.group()} * a.t.group_lines;
-    const auto position = [&](int j) { return (team.member + j * a.t.copies) * lanes; };
+    const std::int64_t own_line = first + team.number;
+    const LineTensor& anchor = a.whole[LineSlots::x];
+    const int lead =
+        F == Fit::cut ? lead_of(anchor.data + own_line * anchor.outer_bytes, sizeof(T), lanes) : 0;
+    const auto position = [&](int j) { return (team.member + j * a.t.copies) * lanes - lead; };
+    const auto window = [&](int j) {
+      return Window<lanes>{0, at_least(-position(j), 0),
+                           at_most(a.t.split_positions - position(j), lanes)};
+    };
     const auto for_each_vector = [&](std::int64_t line, const auto& visit) {
       unrolled<vectors>([&](int j) {
         if (position(j) < a.t.split_positions && line < a.t.lines) visit(j);
@@ -72,13 +88,20 @@ struct FusedGradientKernel {
     const auto at = [&](int role, std::int64_t line, int j) {
       const LineTensor& tensor = a.whole[role];
       return reinterpret_cast<Vector*>(tensor.data + line * tensor.outer_bytes +
-                                       position(j) * sizeof(T));
+                                       position(j) * std::int64_t{sizeof(T)});
     };
     const auto read = [&](std::int64_t line) {
       Row row{};
+      const auto get = [&](int role, int j) {
+        // Only the ends of the whole tensor have no neighbours to read.
+        if (F == Fit::aligned || (line > 0 && line + 1 < a.t.lines)) {
+          return load_streaming(at(role, line, j));
+        }
+        return load<sizeof(T)>(reinterpret_cast<const std::byte*>(at(role, line, j)), window(j));
+      };
       for_each_vector(line, [&](int j) {
-        row.x[j] = load_streaming(at(LineSlots::x, line, j));
-        row.dy[j] = load_streaming(at(LineSlots::dy, line, j));
+        row.x[j] = get(LineSlots::x, j);
+        row.dy[j] = get(LineSlots::dy, j);
       });
       const auto statistic = [&](int i) {
         return reinterpret_cast<const float*>(
@@ -89,10 +112,25 @@ struct FusedGradientKernel {
       return row;
     };
 
-    Row next = read(first + team.number);
+    Row next = read(own_line);
     Lanes<float, lanes> scale[vectors]{};
-    for_each_vector(
-        0, [&](int j) { scale[j] = a.by_position[0].template get<lanes>(position(j), 1); });
+    const std::int64_t channel =
+        (own_line - divide(own_line, groups.count) * groups.count) * groups.channels;
+    unsigned mask = 0;  // A bit for each lane that is the row's.
+    for_each_vector(0, [&](int j) {
+      if (F == Fit::aligned && groups.positions == 1) {
+        scale[j] = a.by_position[0].template get<lanes>(channel + position(j), 1);
+        return;
+      }
+      unrolled<lanes>([&](int i) {
+        if (!window(j).has(i)) return;
+        scale[j][i] = a.by_position[0].get(channel + divide(position(j) + i, groups.positions), 1);
+        mask |= 1U << (j * lanes + i);
+      });
+    });
+    const auto has = [&](int j, int i) {
+      return F == Fit::aligned || (mask >> (j * lanes + i) & 1) != 0;
+    };
     Lanes<Terms<2>, lanes> sums[vectors]{};
 #pragma unroll 1
     for (std::int64_t start = first; start < a.t.lines; start += teams) {
@@ -108,6 +146,7 @@ struct FusedGradientKernel {
         unrolled<lanes>([&](int i) {
           const float product = dy[i] * (x[i] - row.mean);
           sums[j][i] = {{fma(product, r, sums[j][i][0]), sums[j][i][1] + dy[i]}};
+          if (!has(j, i)) return;
           state = {{fma(dy[i], scale[j][i], state[0]), fma(product, scale[j][i], state[1])}};
         });
       });
@@ -118,13 +157,23 @@ struct FusedGradientKernel {
         const auto dy = widen<T>(row.dy[j]);
         unrolled<lanes>(
             [&](int i) { x[i] = Gradient::apply<false>({x[i], dy[i] * scale[j][i], 1, 0}, k); });
-        store_streaming(at(LineSlots::dst, line, j), narrow<T>(x));
+        if constexpr (F == Fit::aligned) {
+          store_streaming(at(LineSlots::dst, line, j), narrow<T>(x));
+        } else {
+          store(reinterpret_cast<std::byte*>(at(LineSlots::dst, line, j)), window(j), narrow<T>(x));
+        }
       });
     }
-    auto* own = static_cast<Terms<2>*>(a.partial_states) + (first + team.number) * a.t.length;
+    auto* own = static_cast<Terms<2>*>(a.partial_states) + own_line * a.t.length;
     for_each_vector(0, [&](int j) {
-      using Words = Raw<4, 2 * lanes>;
-      *reinterpret_cast<Words*>(own + position(j)) = __builtin_bit_cast(Words, sums[j]);
+      if constexpr (F == Fit::aligned) {
+        using Words = Raw<4, 2 * lanes>;
+        *reinterpret_cast<Words*>(own + position(j)) = __builtin_bit_cast(Words, sums[j]);
+      } else {
+        unrolled<lanes>([&](int i) {
+          if (has(j, i)) own[position(j) + i] = sums[j][i];
+        });
+      }
     });
   }
 };
@@ -166,6 +215,76 @@ Answer plan_parameters(const Planner& planner, const LineProblem& problem,
                         : R::plan(planner, binding, f, variants, Sharing::split);
 }
 
+/// `parameters` has the gradients of scale and shift as its targets. `plan_otherwise` serves the
+/// calls that this kernel does not.
+Answer plan_fused(const Planner& planner, const LineBinding& binding, const LineFormula& f,
+                  const LineBinding& parameters, const std::function<Answer()>& plan_otherwise) {
+  const LineShape& shape = binding.shape;
+  const DType type = binding.whole[LineSlots::x].type;
+  if (shape.inner > 1 || !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
+    return "the lines are not rows of one type";
+  }
+  const bool cut = !binding.row_types();
+  if (cut && (shape.length < shortest_cut_row || !binding.all_whole([&](int i) {
+        return binding.views[i].outer_stride == shape.length;
+      }))) {
+    return "the rows are not whole vectors, and are short or have gaps";
+  }
+  const DeviceFacts& device = facts_of(planner);
+  const int size = size_of(type);
+  const int lanes = vector_bytes / size;
+  const LineKernelFacts facts{LineForm::rows,
+                              max_row_threads,
+                              FusedGradientKernel<float, Fit::aligned>::held,
+                              lanes,
+                              cut ? lanes : 0,
+                              2,
+                              size,
+                              true,
+                              true};
+  const LineTiling t = choose_tiling(shape, facts, device, Sharing::resident);
+  if (shape.length > t.batch_positions) return "a row is too long for a work-group's registers";
+  // A team's sums are a small share of its rows, and short enough not to drift.
+  constexpr std::int64_t least_rows = 16;
+  const std::int64_t wave = max_row_threads / t.threads * device.multiprocessors;
+  const std::int64_t most = shape.lines() / least_rows / t.group_lines;
+  if (most < std::max<std::int64_t>(wave / 4, 1))
+    return "there are too few rows to fill the device";
+  const auto for_accuracy =
+      static_cast<std::int64_t>(std::sqrt(static_cast<double>(shape.lines())) / 4);
+  const std::int64_t wanted = std::min(most, wave * (1 + for_accuracy / t.group_lines / wave));
+  const std::int64_t period = std::lcm(binding.groups.count.value, cut ? lanes : 1);
+  const std::int64_t unit = period / std::gcd(period, t.group_lines);
+  if (unit > most) return "there are too few rows for each group";
+  const std::int64_t groups = std::max(wanted / unit * unit, unit);
+
+  const std::shared_ptr<const Routine> otherwise = plan_otherwise().routine;
+  const std::int64_t teams = groups * t.group_lines;
+  const auto run = [=](const Call& call) {
+    const Targets targets = parameters.bound(call).targets;
+    const bool has_outputs =
+        targets.outputs[0].data != nullptr || targets.outputs[1].data != nullptr;
+    LineArguments a = binding.bound(call);
+    const auto lead = [&](int role) { return lead_of(a.whole[role].data, size, lanes); };
+    const bool fits = cut ? lead(LineSlots::x) == lead(LineSlots::dy) : binding.is_aligned(call);
+    // Without its sums, layer normalization has faster kernels.
+    if (!fits || (!has_outputs && binding.groups.count == 1)) return otherwise->run(call);
+    a.t = t;
+    a.partial_states = call.scratch;
+    with_float_type(type, [&]<class T>(Type<T>) {
+      const Grid grid{groups, t.threads, RowTeam::local_bytes(t.threads)};
+      cut ? launch(call.queue, FusedGradientKernel<T, Fit::cut>{a, {{f}}, binding.groups}, grid)
+          : launch(call.queue, FusedGradientKernel<T, Fit::aligned>{a, {{f}}, binding.groups},
+                   grid);
+    });
+    if (!has_outputs) return;
+    launch_merge(call.queue, ParameterGradient{}, parameters.shape, teams / binding.groups.count,
+                 targets, call.scratch, nullptr);
+  };
+  return routine_of(run,
+                    std::max(otherwise->scratch_bytes(), teams * shape.length * sizeof(Terms<2>)));
+}
+
 }  // namespace
 
 Answer plan_norm_gradient(const Planner& planner, const LineProblem& problem,
@@ -196,56 +315,39 @@ Answer plan_fused_gradient(const Planner& planner, const LineProblem& problem) {
   }
   const LineLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
-  const LineBinding binding(problem, layout);
-  const DType type = binding.whole[LineSlots::x].type;
-  if (!binding.row_types() ||
-      !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
-    return "the rows are not whole vectors of one type";
-  }
-  const DeviceFacts& device = facts_of(planner);
-  const int size = size_of(type);
-  const LineKernelFacts facts{LineForm::rows,
-                              max_row_threads,
-                              FusedGradientKernel<float>::held,
-                              vector_bytes / size,
-                              0,
-                              2,
-                              size,
-                              true,
-                              true};
-  const LineTiling t = choose_tiling(layout, facts, device, Sharing::resident);
-  if (layout.length > t.batch_positions) return "a row is too long for a work-group's registers";
-  // A team's sums are a small share of its rows, and short enough not to drift.
-  constexpr std::int64_t least_rows = 16;
-  const std::int64_t wave = max_row_threads / t.threads * device.multiprocessors;
-  const std::int64_t most = layout.lines() / least_rows / t.group_lines;
-  if (most < std::max<std::int64_t>(wave / 4, 1))
-    return "there are too few rows to fill the device";
-  const auto for_accuracy =
-      static_cast<std::int64_t>(std::sqrt(static_cast<double>(layout.lines())) / 4);
-  const std::int64_t groups = std::min(most, wave * (1 + for_accuracy / t.group_lines / wave));
-
-  const std::shared_ptr<const Routine> otherwise =
-      plan_norm_gradient(planner, problem, layout, Sharing::split).routine;
-  const LineBinding parameters = across(problem, layout);
-  const std::int64_t teams = groups * t.group_lines;
-  const auto run = [=, f = problem.formula](const Call& call) {
-    const Targets targets = parameters.bound(call).targets;
-    const bool has_outputs =
-        targets.outputs[0].data != nullptr || targets.outputs[1].data != nullptr;
-    if (!has_outputs || !binding.is_aligned(call)) return otherwise->run(call);
-    LineArguments a = binding.bound(call);
-    a.t = t;
-    a.partial_states = call.scratch;
-    with_float_type(type, [&]<class T>(Type<T>) {
-      launch(call.queue, FusedGradientKernel<T>{a, {{f}}},
-             {groups, t.threads, RowTeam::local_bytes(t.threads)});
-    });
-    launch_merge(call.queue, ParameterGradient{}, parameters.shape, teams, targets, call.scratch,
-                 nullptr);
+  const auto otherwise = [&] {
+    return plan_norm_gradient(planner, problem, layout, Sharing::split);
   };
-  return routine_of(run,
-                    std::max(otherwise->scratch_bytes(), teams * layout.length * sizeof(Terms<2>)));
+  return plan_fused(planner, {problem, layout}, problem.formula, across(problem, layout),
+                    otherwise);
+}
+
+Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& problem,
+                       Sharing scheme);
+
+Answer plan_group_norm_rows(const Planner& planner, const GroupNormBackwardProblem& problem) {
+  const NormLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  if (!layout.dst) return "diff_src differs from src in its type or its order of axes";
+  const GroupRows rows(problem, problem, problem.desc(problem.src).dtype(),
+                       {layout.src, layout.diff_dst, *layout.dst});
+  if (rows.obstacle != nullptr) return rows.obstacle;
+
+  LineProblem data;
+  data.tensors = problem.tensors;
+  LineProblem parameters = data;
+  data.whole = {problem.src, problem.diff_dst, -1, problem.diff_src, -1};
+  data.target_inputs = {problem.mean, problem.variance, -1, -1};
+  data.position_inputs[0] = problem.scale;
+  LineBinding binding(data, rows.layout);
+  binding.groups = rows.groups;
+  // A sample's elements are lines, and those of a channel the members of one target.
+  parameters.target_outputs = {problem.diff_scale, problem.diff_shift};
+  const LineLayout sample{{.outer = problem.channels * problem.positions,
+                           .low = problem.positions,
+                           .middle = problem.channels}};
+  return plan_fused(planner, binding, rows.formula, {parameters, sample},
+                    [&] { return plan_group_norm(planner, problem, Sharing::split); });
 }
 
 }  // namespace treadle::detail::gpu

@@ -8,18 +8,26 @@
 
 namespace treadle::detail::gpu {
 
+enum class RowExtra : std::uint8_t {
+  none,
+  residual,  ///< It is added to x.
+  packed,    ///< 16-bit elements are kept as they are in memory, and so twice as many.
+  groups,    ///< The lines are `LineGroups`.
+};
+
 /// With `Fit::cut` the lines are dense. Their vectors are then aligned to x's memory, and reach
 /// into the neighbouring lines.
-/// A `Packed` kernel keeps 16-bit elements as they are in memory, and so twice as many.
-template <class Math, Types Set, Fit F, bool Residual, bool Packed = false>
+template <class Math, Types Set, Fit F, RowExtra Extra = RowExtra::none>
 struct RowKernel {
+  static constexpr bool has_residual = Extra == RowExtra::residual;
+  static constexpr bool is_packed = Extra == RowExtra::packed;
   using Traits = LineTraits<Math>;
   static constexpr int size = Set == Types::f32 ? 4 : 2;
   static constexpr int lanes = vector_bytes / size;
-  static constexpr int held = Math::has_dy ? 16 : Packed ? 64 : 32;
+  static constexpr int held = Math::has_dy ? 16 : is_packed ? 64 : 32;
   static constexpr int vectors = held / lanes;
   static constexpr int max_threads = max_row_threads;
-  static constexpr int min_resident = Residual ? 1 : 2;
+  static constexpr int min_resident = has_residual ? 1 : 2;
   static constexpr LineForm form = LineForm::rows;
   static constexpr int slack = F == Fit::cut ? lanes : 0;
   static std::size_t local_bytes(const LineTiling& t) { return RowTeam::local_bytes(t.threads); }
@@ -51,7 +59,7 @@ struct RowKernel {
     template <class Total, class Step, class Join>
     TREADLE_DEVICE Total fold(Total total, const Step& step, const Join& join) {
       for_each([&](int j) {
-        const Floats own = Packed ? widen(packed[j], type) : x[j];
+        const Floats own = is_packed ? widen(packed[j], type) : x[j];
         unrolled<lanes>([&](int i) {
           if (has(j, i)) step(total, Element{own[i], dy[j][i], 1, 0});
         });
@@ -66,7 +74,7 @@ struct RowKernel {
     int gap;
     int end;
     DType type;
-    Unsigned<Packed ? 8 : 4> mask = 0;  ///< A bit for each lane that is the line's.
+    Unsigned<is_packed ? 8 : 4> mask = 0;  ///< A bit for each lane that is the line's.
     Lanes<Vector, vectors> packed{};
     Floats x[vectors]{};
     Floats dy[vectors]{};
@@ -74,6 +82,7 @@ struct RowKernel {
 
   LineArguments a;
   Math math;
+  LineGroups groups{};
 
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     const int block = divide(static_cast<int>(item.group()), a.t.splits);
@@ -113,12 +122,12 @@ struct RowKernel {
 
     const auto apply = [&](auto other) {
       p.for_each([&](int j) {
-        if constexpr (Packed) p.x[j] = widen(p.packed[j], p.type);
+        if constexpr (is_packed) p.x[j] = widen(p.packed[j], p.type);
         unrolled<lanes>([&](int i) {
           p.x[j][i] = Math::template apply<decltype(other)::value>({p.x[j][i], p.dy[j][i], 1, 0},
                                                                    finished.factors);
         });
-        if constexpr (Packed) p.packed[j] = narrow<size>(p.x[j], p.type, false);
+        if constexpr (is_packed) p.packed[j] = narrow<size>(p.x[j], p.type, false);
       });
     };
     if constexpr (Traits::by_position == ByPosition::scales_result) {
@@ -145,9 +154,9 @@ struct RowKernel {
   TREADLE_DEVICE void read_inputs(Part& p) const {
     constexpr int second = Math::has_dy ? LineSlots::dy : LineSlots::extra;
     p.packed = read(a.whole[LineSlots::x], p);
-    if constexpr (Packed) return;
+    if constexpr (is_packed) return;
     Lanes<Vector, vectors> other{};
-    if constexpr (Math::has_dy || Residual) other = read(a.whole[second], p);
+    if constexpr (Math::has_dy || has_residual) other = read(a.whole[second], p);
     // All have one type.
     with_type_in<Set>(a.whole[LineSlots::x].type, [&](auto t) {
       using T = typename decltype(t)::type;
@@ -155,10 +164,10 @@ struct RowKernel {
         p.x[j] = widen<T>(p.packed[j]);
         const Floats values = widen<T>(other[j]);
         if constexpr (Math::has_dy) p.dy[j] = values;
-        if constexpr (Residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
+        if constexpr (has_residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
       });
     });
-    if (Residual && a.whole[LineSlots::changed].data != nullptr)
+    if (has_residual && a.whole[LineSlots::changed].data != nullptr)
       write(a.whole[LineSlots::changed], p);
     if constexpr (Traits::by_position == ByPosition::scales_gradient) {
       with_position_input(0, p, [&](int j, int i, float scale) { p.dy[j][i] *= scale; });
@@ -185,7 +194,7 @@ struct RowKernel {
   TREADLE_DEVICE void write(const LineTensor& tensor, const Part& p) const {
     Lanes<Vector, vectors> rounded = p.packed;
     with_type_in<Set>(tensor.type, [&](auto t) {
-      if constexpr (Packed) return;
+      if constexpr (is_packed) return;
       unrolled<vectors>([&](int j) { rounded[j] = narrow<typename decltype(t)::type>(p.x[j]); });
     });
     std::byte* to = p.address(tensor);
@@ -205,23 +214,67 @@ struct RowKernel {
     if (input.data == nullptr) return;
     with_float_type(input.type, [&](auto t) {
       using T = typename decltype(t)::type;
-      const T* first = reinterpret_cast<const T*>(input.data) + (p.base + p.at);
+      const T* first = reinterpret_cast<const T*>(input.data);
+      if constexpr (Extra == RowExtra::groups) {
+        first += (p.line - divide(p.line, groups.count) * groups.count) * groups.channels;
+      }
       p.for_each([&](int j) {
-        const T* from = first + j * p.gap;
-        Floats values{};
-        if constexpr (F == Fit::aligned) {
-          const Raw<sizeof(T), lanes> raw = *reinterpret_cast<const Raw<sizeof(T), lanes>*>(from);
-          values = widen<T>(raw);
-        } else {
-          T elements[lanes]{};
-          unrolled<lanes>([&](int i) {
-            if (p.has(j, i)) elements[i] = from[i];
-          });
-          unrolled<lanes>([&](int i) { values[i] = elements[i]; });
-        }
+        const int position = p.base + p.at + j * p.gap;
+        const Floats values = Extra == RowExtra::groups && groups.positions > 1
+                                  ? of_channels(first, position)
+                                  : of_positions(first, position, p, j);
         unrolled<lanes>([&](int i) { use(j, i, values[i]); });
       });
     });
+  }
+
+  template <class T>
+  TREADLE_DEVICE Floats of_positions(const T* first, int position, const Part& p, int j) const {
+    const T* from = first + position;
+    if constexpr (F == Fit::aligned) {
+      const Raw<sizeof(T), lanes> raw = *reinterpret_cast<const Raw<sizeof(T), lanes>*>(from);
+      return widen<T>(raw);
+    } else {
+      Floats values{};
+      if constexpr (std::is_same_v<T, float> && lanes == 8) {
+        // A sub-group's loads of single floats would each meet eight lines of the cache.
+        if (position >= 3 && position + 12 <= a.t.length) {
+          const int lead = lead_of(from, 4, 4);
+          const Raw<4, 12> raw = *reinterpret_cast<const Raw<4, 12>*>(from - lead);
+          Lanes<float, 12> around = widen<float>(raw);
+          unrolled<9>([&](int i) { around[i] = (lead & 2) != 0 ? around[i + 2] : around[i]; });
+          unrolled<lanes>([&](int i) { values[i] = (lead & 1) != 0 ? around[i + 1] : around[i]; });
+          return values;
+        }
+      }
+      T elements[lanes]{};
+      unrolled<lanes>([&](int i) {
+        if (p.has(j, i)) elements[i] = from[i];
+      });
+      unrolled<lanes>([&](int i) { values[i] = elements[i]; });
+      return values;
+    }
+  }
+
+  template <class T>
+  TREADLE_DEVICE Floats of_channels(const T* first, int position) const {
+    const auto of = [&](int channel) -> float {
+      return first[at_most(channel, groups.channels - 1)];
+    };
+    const auto channel_at = [&](int i) {
+      return divide(at_least(position + i, 0), groups.positions);
+    };
+    Floats values;
+    if (groups.positions < lanes) {
+      unrolled<lanes>([&](int i) { values[i] = of(channel_at(i)); });
+    } else {
+      const int channel = channel_at(0);
+      const int turn = (channel + 1) * groups.positions - position;
+      const float before = of(channel);
+      const float after = of(channel + 1);
+      unrolled<lanes>([&](int i) { values[i] = i < turn ? before : after; });
+    }
+    return values;
   }
 };
 

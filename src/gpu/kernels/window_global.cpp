@@ -95,7 +95,70 @@ struct GlobalWindowKernel : GlobalWindow {
   }
 };
 
+/// The gradient of a mean with channels first: each plane is filled with its one value.
+template <class T>
+struct GlobalGradientKernel {
+  static constexpr int max_threads = usual_threads;
+  static constexpr int min_resident = 5;
+  static constexpr int lanes = vector_bytes / sizeof(T);
+  static constexpr int vectors = 4;
+
+  FlatRange<lanes, vectors> range;
+  Divisor<std::int64_t> length;  ///< Of a plane, and no less than a vector.
+  float denominator;
+  const T* src;
+  std::byte* dst;
+
+  TREADLE_DEVICE void operator()(Item item, std::byte*) const {
+    T before[vectors]{};
+    T after[vectors]{};
+    int turns[vectors]{};
+    unrolled<vectors>([&](int j) {
+      const Window<lanes> window = range.window(item, j);
+      if (window.empty()) return;
+      const std::int64_t plane = divide(window.start + window.first, length);
+      turns[j] =
+          static_cast<int>(at_most<std::int64_t>((plane + 1) * length - window.start, lanes));
+      before[j] = src[plane];
+      after[j] = src[turns[j] < window.end ? plane + 1 : plane];
+    });
+    unrolled<vectors>([&](int j) {
+      const Window<lanes> window = range.window(item, j);
+      const float first = mean_of(before[j], denominator);
+      const float second = mean_of(after[j], denominator);
+      Lanes<float, lanes> values;
+      unrolled<lanes>([&](int i) { values[i] = i < turns[j] ? first : second; });
+      store(dst + window.start * std::int64_t{sizeof(T)}, window, narrow<T>(values));
+    });
+  }
+};
+
 namespace {
+
+Answer plan_gradient(const WindowProblem& problem, const WindowLayout& layout) {
+  window::Shape forward = layout.shape;
+  for (window::Mapping& axis : forward.axes) axis.backward = false;
+  const std::optional<window::Global> global = window::as_global(forward);
+  if (!global || !forward.divides()) return "it is not the gradient of a whole plane's mean";
+  const Access src = problem.access(problem.src);
+  const Access dst = problem.access(problem.dst);
+  if (global->channels > 1 || global->length < channel_lanes(size_of(dst.type))) {
+    return "a plane is not a contiguous vector or more";
+  }
+  if (src.type != dst.type || !layout.is_plain())
+    return "the types differ, or the output is not dense";
+  return routine_of([src, dst, global = *global](const Call& call) {
+    with_float_type(dst.type, [&]<class T>(Type<T>) {
+      std::byte* to = call.locate(dst);
+      const GlobalGradientKernel<T> kernel{{global.planes * global.length, to, sizeof(T)},
+                                           global.length,
+                                           global.denominator,
+                                           call.get<const T>(src.slot),
+                                           to};
+      launch(call.queue, kernel, kernel.range.grid());
+    });
+  });
+}
 
 class GlobalWindowRoutine final : public Routine {
  public:
@@ -170,6 +233,7 @@ class GlobalWindowRoutine final : public Routine {
 Answer plan_global_window(const Planner& planner, const WindowProblem& problem) {
   const WindowLayout layout = problem.tiled_layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
+  if (layout.shape[window::width].backward) return plan_gradient(problem, layout);
   const std::optional<window::Global> global = window::as_global(layout.shape);
   if (!global || global->length == 1) return "the window is not a whole plane";
   if (window::is_indexed(problem.fold)) return "it has indices";

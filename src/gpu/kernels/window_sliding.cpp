@@ -27,6 +27,7 @@ struct SlidingWindowKernel : SlidingWindow {
   static constexpr int max_threads = usual_threads;
   // As many as leave the rows in registers.
   static constexpr int min_resident = [] {
+    if (Taps > 4) return 2;
     if (!Vector) return Taps == 4 ? 2 : Taps == 3 || selects ? 3 : 4;
     if (sizeof(T) == 4) return Taps == 2 ? 5 : 4;
     return Taps == 2 || F == window::Fold::max ? 4 : 3;
@@ -243,7 +244,7 @@ namespace {
 using window::Fold;
 
 /// The most taps that a fold has kernels for.
-constexpr int most_taps(Fold fold) { return fold == Fold::sum ? 4 : fold == Fold::select ? 2 : 3; }
+constexpr int most_taps(Fold fold) { return fold == Fold::sum ? 6 : fold == Fold::select ? 2 : 3; }
 
 class SlidingWindowRoutine final : public Routine {
  public:
@@ -289,7 +290,8 @@ class SlidingWindowRoutine final : public Routine {
   template <class T, Fold F, int Taps>
   void start(Queue& queue, const SlidingWindow& work, bool whole) const {
     if constexpr (F == Fold::sum && Taps > 2) {
-      if (taps_ < Taps) return start<T, F, Taps - 1>(queue, work, whole);
+      constexpr int fewer = std::min(Taps - 1, 4);
+      if (taps_ <= fewer) return start<T, F, fewer>(queue, work, whole);
     }
     const Grid grid{.groups = work.tiling.groups,
                     .local_bytes = work.tiling.chunk_rows *
@@ -319,7 +321,9 @@ Answer plan_sliding_window(const Planner& planner, const WindowProblem& problem)
   const window::Shape& shape = layout.shape;
   const std::int64_t taps =
       std::max(window::most_taps(shape[window::height]), window::most_taps(shape[window::width]));
-  if (taps > most_taps(problem.fold)) return "the window is too large";
+  // With channels first, threads that share so many taps are faster through local memory.
+  const bool shares_many = taps > 4 && shape[window::channels].outputs() == 1;
+  if (taps > most_taps(problem.fold) || shares_many) return "the window is too large";
   if (const char* reason = SlidingTiling::obstacle(shape)) return reason;
   return std::make_unique<SlidingWindowRoutine>(problem, shape, static_cast<int>(taps), activation,
                                                 facts_of(planner));

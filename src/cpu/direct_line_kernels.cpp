@@ -1,0 +1,191 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/direct_line_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/direct_lines.hpp"
+#include "cpu/line_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Softmax subtracts a line's largest element only to stay in range. Most lines are in range as
+/// they are, and that saves a pass; their sums tell.
+template <class T>
+struct UnshiftedSoftmax : KeptSoftmax {
+  /// exp(x) * 2^64. It is 0 only where the quotient is, and spoils the sum where x is too large.
+  static TREADLE_MATH Real exp_of(Real x) {
+    const PowerOfTwo<exp_degree<T>, 64> e(cut_at(at_least(x, Real(-132.4F)), 43.0F), log2_e);
+    return e.fraction * e.whole;
+  }
+  static TREADLE_MATH bool is_in_range(Real sum) { return all((sum > 0x1p26F) & (sum < 0x1p125F)); }
+
+  template <class Batch>
+  static TREADLE_MATH State sum(Batch& strip, const Given& given) {
+    const Real total = keep_and_sum(strip, [](Real x) TREADLE_LAMBDA { return exp_of(x); });
+    return is_in_range(total) ? State{0.0F, total} : KeptSoftmax::sum(strip, given);
+  }
+};
+
+/// With `Extra`, a normalization has a shift, and its gradient has sums for each position.
+template <class Math, bool Other, bool Extra, class T>
+void write_row(const DirectJob& job, std::int64_t line, const float* kept,
+               const typename Math::Factors& given, Upcoming& callers) {
+  constexpr bool is_kept = std::is_base_of_v<KeptSoftmax, Math>;
+  // Copies, which a store can't change.
+  const T* x = static_cast<const T*>(job.x.data) + line * job.x.pitch;
+  const T* dy = static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
+  T* dst = static_cast<T*>(job.dst) + line * job.dst_pitch;
+  const T* coming = job.streaming ? x : ahead(dst);
+  const float* scale = job.scale;
+  const float* shift = job.shift;
+  const auto [of_scale, of_shift] = job.position_sums;
+  const typename Math::Factors k = given;
+  Upcoming upcoming = callers;
+  const auto compute = [&, of_scale = of_scale, of_shift = of_shift](std::int64_t i, int chain,
+                                                                     auto read) TREADLE_LAMBDA {
+    if (chain == 0) ask_for<Math::has_dy ? 2 : 1>(upcoming, 8 * Real::lanes);
+    prefetch_chain(coming + i, chain);
+    Element e{is_kept ? Real::load(kept + i) : read(x + i), 0.0F, 1.0F, -0.0F};
+    if constexpr (Math::has_dy) e.dy = read(dy + i);
+    if constexpr (!std::is_base_of_v<SoftmaxMath, Math> && !std::is_same_v<Math, SoftmaxGradient>) {
+      e.scale = read(scale + i);
+    }
+    if constexpr (Extra && Math::has_dy) {
+      const Real normalized = read.keep((e.x - k.mean) * k.of_dy);
+      multiply_add(normalized, e.dy, Real::load(of_scale + i)).store(of_scale + i);
+      (e.dy + Real::load(of_shift + i)).store(of_shift + i);
+    } else if constexpr (Extra) {
+      e.shift = read(shift + i);
+    }
+    return Math::template apply<Other>(e, k);
+  };
+  write_run(dst, job.positions, job.streaming, compute);
+  callers = upcoming;
+}
+
+template <class Math, bool Other, class T>
+bool run_rows(const LineFormula& f, const DirectJob& job) {
+  constexpr int passes = std::is_same_v<Math, QuickLogSoftmax> ? 3 : 2;
+  const auto math = math_of<Math>(f);
+  const LineTile tile{.positions = job.positions, .scale = job.scale};
+  const auto x = [&](std::int64_t line) {
+    return static_cast<const T*>(job.x.data) + line * job.x.pitch;
+  };
+  const auto dy = [&](std::int64_t line) {
+    return static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
+  };
+  typename Math::Factors factors[DirectJob::largest_batch];
+  for (std::int64_t first = 0; first < job.lines; first += job.batch) {
+    // The rows of a batch hide the latency of each other's last steps.
+    const std::int64_t count = std::min(job.batch, job.lines - first);
+    Upcoming upcoming{{reinterpret_cast<const std::byte*>(x(first + count)),
+                       reinterpret_cast<const std::byte*>(dy(first + count))},
+                      (32 * sizeof(T) + passes - 1) / passes};
+    for (std::int64_t i = 0, line = first; i < count; ++i, ++line) {
+      Upcoming own = upcoming;
+      Strip<false, Math::has_dy ? 2 : 1, T> strip(tile, x(line), dy(line),
+                                                  job.buffer + i * job.buffer_pitch, own);
+      const auto statistic = [&](int number) {
+        return job.given[number] != nullptr ? job.given[number][line] : 0;
+      };
+      const Given given{statistic(0), statistic(1), 1.0F, 0.0F};
+      const auto done = math.finish(math.sum(strip, given), given);
+      factors[i] = done.factors;
+      if constexpr (std::is_base_of_v<Normalize, Math>) {
+        if (job.outputs[0] != nullptr) job.outputs[0][line] = hn::GetLane(done.outputs[0].v);
+        if (job.outputs[1] != nullptr) job.outputs[1][line] = hn::GetLane(done.outputs[1].v);
+      }
+      upcoming = own;
+    }
+    auto write = &write_row<Math, Other, false, T>;
+    if constexpr (std::is_base_of_v<Normalize, Math> || std::is_same_v<Math, NormGradient<true>>) {
+      if (job.shift != nullptr || job.position_sums[0] != nullptr)
+        write = &write_row<Math, Other, true, T>;
+    }
+    for (std::int64_t i = 0; i < count; ++i) {
+      write(job, first + i, job.buffer + i * job.buffer_pitch, factors[i], upcoming);
+    }
+  }
+  return true;
+}
+
+/// It reads and writes in the order of memory, since positions often share their cache sets.
+template <class T>
+bool softmax_of_columns(const LineFormula&, const DirectJob& given) {
+  using Math = UnshiftedSoftmax<T>;
+  const DirectJob job = given;
+  // The row two after this one, which may be the next block's.
+  const auto later = [&](auto* first, std::int64_t pitch, std::int64_t row) {
+    return row + 2 < job.positions ? first + (row + 2) * pitch
+                                   : first + (row + 2 - job.positions) * pitch + job.lines;
+  };
+  const T* x = static_cast<const T*>(job.x.data);
+  float* sums = job.buffer + job.positions * job.buffer_pitch;
+  std::fill_n(sums, job.buffer_pitch, 0.0F);
+  for (std::int64_t row = 0; row < job.positions; ++row) {
+    const T* from = x + row * job.x.pitch;
+    const T* coming = later(x, job.x.pitch, row);
+    float* kept = job.buffer + row * job.buffer_pitch;
+    for_each_vector(job.lines, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+      prefetch_chain(coming + i, chain);
+      const Real power = Math::exp_of(read(from + i));
+      power.store(kept + i);
+      (Real::load(sums + i) + power).store(sums + i);
+    });
+  }
+  for (std::int64_t i = 0; i < job.lines; i += Real::lanes) {
+    if (!Math::is_in_range(Real::load(sums + i))) return false;
+    quick_reciprocal(Real::load(sums + i)).store(sums + i);
+  }
+  T* dst = static_cast<T*>(job.dst);
+  for (std::int64_t row = 0; row < job.positions; ++row) {
+    const float* kept = job.buffer + row * job.buffer_pitch;
+    const T* coming = job.streaming ? x + job.lines : later(dst, job.dst_pitch, row);
+    write_run(dst + row * job.dst_pitch, job.lines, job.streaming,
+              [&](std::int64_t i, int chain, auto) TREADLE_LAMBDA {
+                prefetch_chain(coming + i, chain);
+                return Real::load(kept + i) * Real::load(sums + i);
+              });
+  }
+  return true;
+}
+
+template <class T>
+DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
+  if (columns) return kind == LineKind::softmax && !f.log ? &softmax_of_columns<T> : nullptr;
+  if (kind == LineKind::softmax) {
+    return f.log ? &run_rows<QuickLogSoftmax, true, T> : &run_rows<UnshiftedSoftmax<T>, false, T>;
+  }
+  if (kind == LineKind::softmax_gradient && !f.log) return &run_rows<SoftmaxGradient, false, T>;
+  if (!f.by_position) return nullptr;
+  if (kind == LineKind::norm_gradient) return &run_rows<NormGradient<true>, false, T>;
+  return f.centred ? &run_rows<QuickNormalize, true, T> : &run_rows<QuickRms, true, T>;
+}
+
+}  // namespace
+
+DirectKernel make_direct_kernel([[maybe_unused]] LineKind kind,
+                                [[maybe_unused]] const LineFormula& f, [[maybe_unused]] DType type,
+                                [[maybe_unused]] bool columns) {
+  // Without the instruction, these loops are too long to be worth their time to compile.
+#if HWY_NATIVE_FMA
+  return with_float_type(type, [&]<class T>(Type<T>) { return kernel_of<T>(kind, f, columns); });
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace treadle::detail::cpu {
+
+DirectKernel direct_kernel(std::int64_t target, LineKind kind, const LineFormula& formula,
+                           DType type, bool columns) {
+  return TREADLE_FOR_TARGET(target, make_direct_kernel)(kind, formula, type, columns);
+}
+
+}  // namespace treadle::detail::cpu
+#endif

@@ -1,0 +1,61 @@
+#pragma once
+
+// The commonest `LineProblem`s: whole lines of one floating-point type, with no post-ops. Their
+// loops go from tensor to tensor, a few lines at a time, so that all stays in the first-level
+// cache.
+
+#include "cpu/line_tiles.hpp"
+
+namespace treadle::detail::cpu {
+
+/// Pitches are those of `LineTile`.
+struct DirectJob {
+  Rows x{};
+  Rows dy{};
+  void* dst = nullptr;
+  std::int64_t dst_pitch = 0;
+  std::int64_t lines = 0;
+  std::int64_t positions = 0;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  /// The lines' means and variances, and the positions' sums. Each may be null.
+  const float* given[2]{};
+  float* outputs[2]{};
+  float* position_sums[2]{};
+  /// For softmax: rows of `buffer_pitch` floats, for each line of a batch or for each position.
+  float* buffer = nullptr;
+  std::int64_t buffer_pitch = 0;
+  std::int64_t batch = 1;  ///< Rows that are summed before they are written.
+  bool streaming = false;
+
+  static constexpr std::int64_t largest_batch = 8;
+};
+
+/// False, with nothing written, if the values need the general kernels. Rows never do.
+using DirectKernel = bool (*)(const LineFormula& f, const DirectJob& job);
+
+/// Null if the kind has none.
+DirectKernel direct_kernel(std::int64_t target, LineKind kind, const LineFormula& formula,
+                           DType type, bool columns);
+
+class DirectLines {
+ public:
+  DirectLines(const CpuDevice& device, const LineProblem& problem, const TilePlan& plan);
+
+  bool takes_rows() const { return kernel_ != nullptr && !plan_.tiling.in_columns(); }
+  /// `sums` are the group's for each position, which this sets unless their data is null.
+  void run_rows(const Call& call, Range lines, LineArrays sums) const;
+  /// False if the block is left to the tiles.
+  bool run_columns(const Call& call, Range lines) const;
+
+ private:
+  DirectJob job_of(const Call& call, Range lines) const;
+
+  const TilePlan& plan_;
+  LineFormula formula_;
+  std::array<SideTensor, 4> inputs_;
+  std::array<SideTensor, 2> outputs_;
+  DirectKernel kernel_ = nullptr;
+};
+
+}  // namespace treadle::detail::cpu

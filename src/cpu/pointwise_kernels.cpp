@@ -1,0 +1,123 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/pointwise_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <span>
+
+#include "cpu/activations-inl.hpp"
+#include "cpu/pointwise.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using Form = Pointwise::Form;
+using Kind = FusedActivation::Kind;
+
+template <Form F, Kind K, class T, class Y = T>
+void run_pointwise(const Pointwise& formula, const void* x_data, const void* y_data, void* dst,
+                   std::int64_t count, bool streaming) {
+  const T* x = static_cast<const T*>(x_data);
+  const Y* y = static_cast<const Y*>(y_data);
+  const T* coming = streaming ? x : static_cast<T*>(dst);
+  const auto activation = fused_activation<K, T>(formula.activation.alpha);
+  const Real of_x = formula.of_x;
+  const Real of_y = formula.of_y;
+  const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    prefetch_chain(ahead(x + i), chain);
+    prefetch_chain(ahead(coming + i), chain);
+    if constexpr (F != Form::function && std::is_same_v<T, Y>) prefetch_chain(ahead(y + i), chain);
+    if constexpr (F == Form::function) {
+      return activation(read(x + i));
+    } else if constexpr (F == Form::sum) {
+      return activation(fma(read(y + i), of_y, read(x + i) * of_x));
+    } else if constexpr (F == Form::product) {
+      return activation(read(x + i) * read(y + i));
+    } else if constexpr (K == Kind::relu) {
+      return read(y + i) * derivative<EltwiseAlg::relu, true>(read(x + i), 0, 0);
+    } else if constexpr (K == Kind::gelu_erf) {
+      return read(y + i) * derivative<EltwiseAlg::gelu_erf, true>(read(x + i), 0, 0);
+    } else {
+      return read(y + i) * activation.derivative(read(x + i));
+    }
+  };
+  write_run(static_cast<T*>(dst), count, streaming, compute);
+}
+
+template <Form F, class T>
+Pointwise::Kernel unary_kernel(Kind kind) {
+  switch (kind) {
+    case Kind::relu: return &run_pointwise<F, Kind::relu, T>;
+    case Kind::swish: return &run_pointwise<F, Kind::swish, T>;
+    case Kind::gelu_erf: return &run_pointwise<F, Kind::gelu_erf, T>;
+    case Kind::gelu_tanh: return &run_pointwise<F, Kind::gelu_tanh, T>;
+    default: return nullptr;
+  }
+}
+
+template <class T, class Y>
+Pointwise::Kernel binary_kernel(Form form, Kind kind) {
+  if (kind == Kind::none) {
+    return form == Form::sum ? &run_pointwise<Form::sum, Kind::none, T, Y>
+                             : &run_pointwise<Form::product, Kind::none, T, Y>;
+  }
+  return form == Form::sum && kind == Kind::relu ? &run_pointwise<Form::sum, Kind::relu, T, Y>
+                                                 : nullptr;
+}
+
+}  // namespace
+
+void choose_pointwise(Pointwise& p, DType type) {
+  with_float_type(type, [&]<class T>(Type<T>) {
+    const Kind kind = p.activation.kind;
+    if (p.form == Form::function) {
+      p.alike = unary_kernel<Form::function, T>(kind);
+    } else if (p.form != Form::gradient) {
+      p.alike = binary_kernel<T, T>(p.form, kind);
+      p.with_floats = binary_kernel<T, float>(p.form, kind);
+    } else if constexpr (sizeof(T) == 2) {
+      p.alike = unary_kernel<Form::gradient, T>(kind);
+    }
+  });
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace treadle::detail::cpu {
+
+Pointwise::Pointwise(std::int64_t target, const Program& program) {
+  const std::span<const Step> steps = program.steps;
+  const DType type = program.dst.type;
+  if (steps.size() < 2 || steps[0].action != Action::load || steps[0].operand.type != type ||
+      type > DType::f16 || !program.conversion.is_default()) {
+    return;
+  }
+  const Step& second = steps[1];
+  const auto is_binary = [&](BinaryAlg alg) {
+    return second.action == Action::binary && second.binary == alg;
+  };
+  std::optional<FusedActivation> last = FusedActivation::of(steps.subspan(2));
+  of_x = steps[0].alpha;
+  if (second.action == Action::accumulate && second.beta == 0) {
+    form = Form::sum;
+    of_y = second.alpha;
+  } else if (is_binary(BinaryAlg::add) || is_binary(BinaryAlg::sub)) {
+    form = Form::sum;
+    of_y = is_binary(BinaryAlg::add) ? 1 : -1;
+  } else if (is_binary(BinaryAlg::mul)) {
+    form = Form::product;
+  } else if (second.action == Action::gradient && steps.size() == 2) {
+    form = Form::gradient;
+    last = FusedActivation::of(second);
+  } else {
+    last = FusedActivation::of(steps.subspan(1));
+  }
+  if (!last || (form != Form::sum && of_x != 1)) return;
+  activation = *last;
+  TREADLE_FOR_TARGET(target, choose_pointwise)(*this, type);
+}
+
+}  // namespace treadle::detail::cpu
+#endif

@@ -1,0 +1,167 @@
+// Loops over a contiguous run of a tensor, which convert as they load and store. With the
+// arithmetic in the same loop, it overlaps the memory's work, and no buffer lies between.
+
+#if defined(TREADLE_CPU_RUNS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TREADLE_CPU_RUNS_INL
+#undef TREADLE_CPU_RUNS_INL
+#else
+#define TREADLE_CPU_RUNS_INL
+#endif
+
+#include <algorithm>
+
+#include "cpu/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+
+/// Fused only where the processor can.
+TREADLE_MATH Real multiply_add(Real a, Real b, Real c) { return hn::MulAdd(a.v, b.v, c.v); }
+
+/// Loads of a whole vector, and of the first `count` lanes of one.
+struct WholeVector {
+  template <class T>
+  TREADLE_MATH Real operator()(const T* from) const {
+    return load(from);
+  }
+  static TREADLE_MATH Real keep(Real x) { return x; }
+};
+
+struct PartVector {
+  std::int64_t count;
+
+  template <class T>
+  TREADLE_MATH Real operator()(const T* from) const {
+    return load(from, count);
+  }
+  TREADLE_MATH Real keep(Real x) const {
+    return hn::IfThenElseZero(hn::FirstN(FloatTag(), count), x.v);
+  }
+};
+
+/// Calls `visit(offset, chain, loader)` for each vector of a run. Four chains hide the latency, and
+/// chain 0 is only ever the first of four vectors.
+template <class Visit>
+TREADLE_MATH void for_each_vector(std::int64_t count, const Visit& visit) {
+  std::int64_t i = 0;
+  for (; i + 4 * Real::lanes <= count; i += 4 * Real::lanes) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) visit(i + j * Real::lanes, j, WholeVector{});
+  }
+  for (; i + Real::lanes <= count; i += Real::lanes) visit(i, 1, WholeVector{});
+  if (i < count) visit(i, 2, PartVector{count - i});
+}
+
+/// Asks for four vectors at `from`, once in four chains.
+template <class T>
+TREADLE_MATH void prefetch_chain(const T* from, int chain) {
+  if (chain == 0) prefetch(from, 4 * Real::lanes);
+}
+
+/// Where to ask for memory while a loop reads at `from`.
+template <class T>
+TREADLE_MATH const T* ahead(const T* from) {
+  return from + prefetch_distance / sizeof(T);
+}
+
+/// Two vectors of results, rounded to nearest even. A NaN must be quiet, and may keep its payload.
+template <class T>
+TREADLE_MATH Shorts rounded_pair(Real first, Real second) {
+  const hn::RebindToUnsigned<ShortTag> tag;
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    // Apart, the floats' upper and lower halves are rounded twice as many at a time.
+    const auto round = [&](auto upper, auto lower) TREADLE_LAMBDA {
+      const auto with_parity = hn::Or(lower, hn::And(upper, hn::Set(tag, 1)));
+      const auto excess = hn::BitCast(ShortTag(), hn::Xor(with_parity, hn::Set(tag, 0x8000)));
+      const Shorts carry = hn::VecFromMask(ShortTag(), hn::Gt(excess, hn::Zero(ShortTag())));
+      // Neither sign's last NaN may wrap.
+      const Shorts sum = hn::SaturatedSub(hn::BitCast(ShortTag(), upper), carry);
+      return hn::Max(hn::BitCast(tag, sum), upper);
+    };
+    const auto a = hn::BitCast(tag, first.v);
+    const auto b = hn::BitCast(tag, second.v);
+#if HWY_TARGET == HWY_AVX2
+    // Both halves share the moves across the vector, which are dear.
+    const hn::Repartition<std::uint64_t, ShortTag> quads;
+    const auto order =
+        hn::Dup128VecFromValues(tag, 0x302, 0x706, 0xb0a, 0xf0e, 0x100, 0x504, 0x908, 0xd0c);
+    const auto p = hn::BitCast(quads, hn::TableLookupBytes(a, order));
+    const auto q = hn::BitCast(quads, hn::TableLookupBytes(b, order));
+    const auto mixed = round(hn::BitCast(tag, hn::InterleaveLower(quads, p, q)),
+                             hn::BitCast(tag, hn::InterleaveUpper(quads, p, q)));
+    return Shorts{_mm256_permute4x64_epi64(mixed.raw, 0xd8)};
+#else
+    return hn::BitCast(ShortTag(), round(hn::ConcatOdd(tag, b, a), hn::ConcatEven(tag, b, a)));
+#endif
+  } else if constexpr (native_f16) {
+    return to_halves<Rounding::nearest_even>(first, second);
+  } else {
+    return hn::BitCast(ShortTag(),
+                       hn::OrderedDemote2To(tag, narrow<T, Rounding::nearest_even>(first, ints(0)),
+                                            narrow<T, Rounding::nearest_even>(second, ints(0))));
+  }
+}
+
+/// Stores `count` results, or a whole vector if that is fewer.
+template <class T>
+TREADLE_MATH void store_results(Real y, T* to, std::int64_t count) {
+  const auto store = [&](auto lanes) TREADLE_LAMBDA {
+    const hn::DFromV<decltype(lanes)> tag;
+    auto* place = reinterpret_cast<hn::TFromV<decltype(lanes)>*>(to);
+    count >= Real::lanes ? hn::StoreU(lanes, tag, place) : hn::StoreN(lanes, tag, place, count);
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    store(y.v);
+  } else {
+    store(hn::LowerHalf(rounded_pair<T>(y, y)));
+  }
+}
+
+template <class T>
+TREADLE_MATH void store_results(const Real (&y)[4], T* to, bool streaming) {
+  constexpr int count = std::is_same_v<T, float> ? 4 : 2;
+  Shorts packed[count];
+  HWY_UNROLL(4)
+  for (int j = 0; j < count; ++j) {
+    if constexpr (std::is_same_v<T, float>) {
+      packed[j] = hn::BitCast(ShortTag(), y[j].v);
+    } else {
+      packed[j] = rounded_pair<T>(y[2 * j], y[2 * j + 1]);
+    }
+  }
+  const auto store = [&](bool past_cache) TREADLE_LAMBDA {
+    HWY_UNROLL(4)
+    for (int j = 0; j < count; ++j) put(packed[j], to + j * (4 / count) * Real::lanes, past_cache);
+  };
+  streaming ? store(true) : store(false);
+}
+
+/// Stores `compute(offset, chain, loader)` for a run of a floating-point tensor, with chains as in
+/// `for_each_vector`. The run may be an input too. With `streaming`, it goes past the cache unless
+/// few of its cache lines are whole.
+template <class T, class Compute>
+TREADLE_MATH void write_run(T* to, std::int64_t count, bool streaming, const Compute& compute) {
+  constexpr int group = 4 * Real::lanes;
+  constexpr std::int64_t long_run = 1024 / sizeof(T);
+  const std::int64_t head = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line / sizeof(T);
+  streaming = streaming && (head == 0 || count >= long_run);
+  // The same code serves the vectors before the first whole line and those after the last.
+  for (std::int64_t i = 0, stop = streaming ? head : 0;; stop = count) {
+    HWY_UNROLL(1)
+    for (; i < stop; i += Real::lanes) {
+      store_results(compute(i, 1, PartVector{stop - i}), to + i, stop - i);
+    }
+    if (stop == count) return;
+    for (i = stop; i + group <= count; i += group) {
+      Real y[4];
+      HWY_UNROLL(4)
+      for (int j = 0; j < 4; ++j) y[j] = compute(i + j * Real::lanes, j, WholeVector{});
+      store_results(y, to + i, streaming);
+    }
+  }
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
