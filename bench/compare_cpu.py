@@ -4,10 +4,12 @@
 
 Other words than the options below give the problems, as for `treadle bench`. The two programs
 alternate in separate processes, and a row's time is the best of its rounds' medians. Treadle's
-results are checked in the first round. Use an idle machine.
+results are checked in the first round. A row on which oneDNN is over 10 times slower is timed only
+once, and stopped if that takes long. Use an idle machine.
 """
 
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +20,28 @@ from report import Row
 RATIO_CAP = 4.0
 LEAST_ROUNDS = 3
 WORST_ROWS = 3
+# A row with a larger ratio is far beyond the cap, whatever the noise.
+FAR = 10.0
+# The peer makes so many calls of a slow row.
+PEER_CALLS = 7
+# Several times what the peer needs to start, to make its data and to time a quick row.
+START_SECONDS = 1.5
+DATA_BYTES_PER_SECOND = 5e7
+
+
+def time_peer(peer: str, ours: Row) -> Row:
+    """The peer's row for one of Treadle's. It has `stopped` if it would be far slower."""
+    if ours["status"] != "passed":
+        return {}
+    calls = PEER_CALLS * FAR * ours["time_us"] / 1e6
+    limit = START_SECONDS + ours["bytes"] / DATA_BYTES_PER_SECOND + calls
+    result = report.run_json([peer, *shlex.split(ours["line"])], limit)
+    return {"stopped": True} if result is None else dict(result.get(ours["line"], {}))
+
+
+def is_settled(ours: Row, theirs: Row) -> bool:
+    """Whether more rounds of the peer would tell nothing."""
+    return "time_us" not in theirs or theirs["time_us"] > FAR * ours["time_us"]
 
 
 def combine(ours: Sequence[Row], theirs: Sequence[Row]) -> Row:
@@ -28,13 +52,15 @@ def combine(ours: Sequence[Row], theirs: Sequence[Row]) -> Row:
     time = min(row["time_us"] for row in ours)
     copy = min(row["copy_us"] for row in ours)
     peer_time = min((row["time_us"] for row in theirs if "time_us" in row), default=None)
+    stopped = peer_time is None and "stopped" in theirs[0]
     return min(ours, key=lambda row: row["time_us"]) | {
         "copy_us": copy,
         "share_of_copy": copy / time,
         "onednn_implementation": theirs[0].get("implementation"),
         "onednn_refusal": theirs[0].get("refused"),
         "onednn_us": peer_time,
-        "ratio": None if peer_time is None else peer_time / time,
+        "onednn_stopped": stopped,
+        "ratio": peer_time / time if peer_time else FAR if stopped else None,
     }
 
 
@@ -44,10 +70,10 @@ def print_rows(rows: Sequence[Row]) -> None:
         [
             report.label(row),
             report.implementation(row),
-            row["onednn_implementation"] or "refused",
+            row["onednn_implementation"] or ("stopped" if row["onednn_stopped"] else "refused"),
             report.microseconds(row["time_us"]),
             report.microseconds(row["onednn_us"]),
-            report.times(row["ratio"]),
+            ("over " if row["onednn_stopped"] else "") + report.times(row["ratio"]),
             report.percent(row["share_of_copy"]),
         ]
         for row in rows
@@ -80,14 +106,17 @@ def main() -> int:
     if options.rounds < LEAST_ROUNDS:
         parser.error(f"--rounds is {options.rounds}; it must be at least {LEAST_ROUNDS}")
 
-    ours, theirs = [], []
+    ours = []
+    theirs: dict[int, list[Row]] = {}
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
         ours.append(report.bench(options.treadle, ["--no-check", *words] if number else words))
-        theirs.append(report.run_json([options.peer, *words]))
+        for i, row in enumerate(ours[-1]["rows"]):
+            if number == 0 or not is_settled(ours[0]["rows"][i], theirs[i][0]):
+                theirs.setdefault(i, []).append(time_peer(options.peer, row))
     rows = [
-        combine(rounds, [result.get(rounds[0]["line"], {}) for result in theirs])
-        for rounds in zip(*(result["rows"] for result in ours), strict=True)
+        combine(rounds, theirs[i])
+        for i, rounds in enumerate(zip(*(result["rows"] for result in ours), strict=True))
     ]
 
     if options.json:

@@ -28,10 +28,15 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def run_json(command: Sequence[str]) -> Any:
-    """What a program prints. With status 1 it may still report, on the rows that failed."""
+def run_json(command: Sequence[str], seconds: float | None = None) -> Any:
+    """What a program prints, or None if it is stopped after `seconds`.
+
+    With status 1 it may still report, on the rows that failed.
+    """
     try:
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return None
     except OSError as error:
         sys.exit(f"cannot run {command[0]}: {error.strerror}")
     if done.returncode not in (0, 1) or not done.stdout:

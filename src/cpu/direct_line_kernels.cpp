@@ -29,23 +29,22 @@ struct UnshiftedSoftmax : KeptSoftmax {
 
 /// With `Extra`, a normalization has a shift, and its gradient has sums for each position.
 template <class Math, bool Other, bool Extra, class T>
-void write_row(const DirectJob& job, std::int64_t line, const float* kept,
-               const typename Math::Factors& given, Upcoming& callers) {
+void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std::int64_t number,
+               Upcoming& callers) {
   constexpr bool is_kept = std::is_base_of_v<KeptSoftmax, Math>;
   // Copies, which a store can't change.
   const T* x = static_cast<const T*>(job.x.data) + line * job.x.pitch;
   const T* dy = static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
   T* dst = static_cast<T*>(job.dst) + line * job.dst_pitch;
-  const T* coming = job.streaming ? x : ahead(dst);
+  const float* kept = job.buffer + number * job.buffer_pitch;
   const float* scale = job.scale;
   const float* shift = job.shift;
   const auto [of_scale, of_shift] = job.position_sums;
-  const typename Math::Factors k = given;
+  const auto k = get<typename Math::Factors, false>(factors, number);
   Upcoming upcoming = callers;
   const auto compute = [&, of_scale = of_scale, of_shift = of_shift](std::int64_t i, int chain,
                                                                      auto read) TREADLE_LAMBDA {
     if (chain == 0) ask_for<Math::has_dy ? 2 : 1>(upcoming, 8 * Real::lanes);
-    prefetch_chain(coming + i, chain);
     Element e{is_kept ? Real::load(kept + i) : read(x + i), 0.0F, 1.0F, -0.0F};
     if constexpr (Math::has_dy) e.dy = read(dy + i);
     if constexpr (!std::is_base_of_v<SoftmaxMath, Math> && !std::is_same_v<Math, SoftmaxGradient>) {
@@ -75,7 +74,8 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
   const auto dy = [&](std::int64_t line) {
     return static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
   };
-  typename Math::Factors factors[DirectJob::largest_batch];
+  float memory[4 * DirectJob::largest_batch];
+  const LineArrays factors{memory, DirectJob::largest_batch};
   for (std::int64_t first = 0; first < job.lines; first += job.batch) {
     // The rows of a batch hide the latency of each other's last steps.
     const std::int64_t count = std::min(job.batch, job.lines - first);
@@ -91,7 +91,7 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
       };
       const Given given{statistic(0), statistic(1), 1.0F, 0.0F};
       const auto done = math.finish(math.sum(strip, given), given);
-      factors[i] = done.factors;
+      put<false>(done.factors, factors, i);
       if constexpr (std::is_base_of_v<Normalize, Math>) {
         if (job.outputs[0] != nullptr) job.outputs[0][line] = hn::GetLane(done.outputs[0].v);
         if (job.outputs[1] != nullptr) job.outputs[1][line] = hn::GetLane(done.outputs[1].v);
@@ -104,7 +104,7 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
         write = &write_row<Math, Other, true, T>;
     }
     for (std::int64_t i = 0; i < count; ++i) {
-      write(job, first + i, job.buffer + i * job.buffer_pitch, factors[i], upcoming);
+      write(job, first + i, factors, i, upcoming);
     }
   }
   return true;
@@ -141,12 +141,10 @@ bool softmax_of_columns(const LineFormula&, const DirectJob& given) {
   T* dst = static_cast<T*>(job.dst);
   for (std::int64_t row = 0; row < job.positions; ++row) {
     const float* kept = job.buffer + row * job.buffer_pitch;
-    const T* coming = job.streaming ? x + job.lines : later(dst, job.dst_pitch, row);
-    write_run(dst + row * job.dst_pitch, job.lines, job.streaming,
-              [&](std::int64_t i, int chain, auto) TREADLE_LAMBDA {
-                prefetch_chain(coming + i, chain);
-                return Real::load(kept + i) * Real::load(sums + i);
-              });
+    T* to = dst + row * job.dst_pitch;
+    const auto compute = [&](std::int64_t i, int, auto)
+                             TREADLE_LAMBDA { return Real::load(kept + i) * Real::load(sums + i); };
+    write_run(to, job.lines, job.streaming, compute, later(dst, job.dst_pitch, row) - to);
   }
   return true;
 }

@@ -41,10 +41,11 @@ class TiledLrn final : public Routine {
     TileBuffer<most_tile_inputs> x;
     TileBuffer<most_tile_outputs> sums;
     TileBuffer<most_tile_outputs> out;
+    Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
-      const Box box = walk_.box(tile);
+      const Box box = std::exchange(next, walk_.after(next));
       squares.aim(box);
-      if (tile + 1 < end) squares.expect(call, walk_.box(tile + 1), src, dst_);
+      if (tile + 1 < end) squares.expect(call, next, src, dst_);
       squares.run(squares.fetch(src, x.values), sums.values);
       if (direct != nullptr) {
         for_each_run(box, src.pitches, [&](int done, std::int64_t offset, int length) {
@@ -71,8 +72,9 @@ class TiledLrn final : public Routine {
     TileBuffer<most_tile_inputs> sums;
     TileBuffer<most_tile_inputs> own;
     TileBuffer<most_tile_inputs> terms;
+    Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
-      const Box box = walk_.box(tile);
+      const Box box = std::exchange(next, walk_.after(next));
       const Box& around = windows.aim(box);
       squares.aim(around);
       squares.run(squares.fetch(src, x.values), sums.values);
@@ -105,6 +107,60 @@ class TiledLrn final : public Routine {
 };
 
 }  // namespace
+
+// A task walks through the channels with a short run of positions, so that a window's runs stay in
+// the first-level cache.
+Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
+  const WindowLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
+  const CpuDevice& device = device_of(planner);
+  const auto respond = window_kernels(device.target).respond_across;
+  const window::Mapping along = layout.shape[window::width];
+  const std::int64_t positions = layout.shape[window::channels].outputs();
+  const window::Response response = problem.response;
+  const DType type = problem.desc(problem.src).dtype();
+  if (problem.is_backward() || !problem.across_channels || positions < 16 ||
+      along.high - along.low >= ResponseRun::most_taps) {
+    return "it is not a forward pass across up to 5 channels that are first";
+  }
+  if (respond == nullptr || response.beta != 0.75F || !std::isnormal(response.k) ||
+      !(response.k > 0 && response.factor > 0)) {
+    return "it needs beta = 0.75, a positive k and alpha, and the processor's quick roots";
+  }
+  if (!layout.is_plain() || layout.epilogue.dst.type != type || is_integer(type)) {
+    return "it has post-ops, or the tensors are not dense and of one floating-point type";
+  }
+  const std::int64_t parts = divide_up(positions, ResponseRun::longest);
+  const std::int64_t length = round_up(divide_up(positions, parts), 32);
+  const std::int64_t runs = layout.shape[window::planes].outputs() * parts;
+  const std::int64_t task_runs = divide_up(1 << 15, length * along.src_size);
+  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
+  return routine_of([=, &device, src = problem.src, dst = problem.dst](const Call& call) {
+    static constexpr float zeros[ResponseRun::longest] = {};
+    const std::int64_t pitch = positions * size_of(type);
+    device.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
+      for (std::int64_t i = task * task_runs; i < std::min(runs, (task + 1) * task_runs); ++i) {
+        const std::int64_t first = i % parts * length;
+        const std::int64_t offset = i / parts * along.src_size * pitch + first * size_of(type);
+        const std::byte* x = call.get<std::byte>(src) + offset;
+        for (std::int64_t c = 0; c < along.src_size; ++c) {
+          ResponseRun run{.taps = {x + c * pitch, zeros, zeros, zeros, zeros},
+                          .coming = x + (c + along.high + 1) * pitch,
+                          .dst = call.get<std::byte>(dst) + offset + c * pitch,
+                          .dst_lead = positions,
+                          .count = std::min(length, positions - first),
+                          .streaming = streaming};
+          const void** tap = run.taps + 1;
+          for (std::int64_t other = c + along.low; other <= c + along.high; ++other) {
+            if (other != c && other >= 0 && other < along.src_size) *tap++ = x + other * pitch;
+          }
+          respond(type, response, run);
+        }
+      }
+      if (streaming) device.map.fence();
+    });
+  });
+}
 
 Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
   WindowLayout layout = problem.layout();

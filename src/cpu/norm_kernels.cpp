@@ -202,15 +202,12 @@ void write_rows(const AffineRows& given) {
     const T* x = static_cast<const T*>(job.x.data) + row * job.x.pitch;
     const T* dy = static_cast<const T*>(job.dy.data) + row * job.dy.pitch;
     T* dst = static_cast<T*>(job.dst) + row * job.dst_pitch;
-    const T* coming = job.streaming ? x : dst;
     const std::int64_t at = Each ? 0 : row;
     const auto compute = affine_of<Each, Gradient>(
         x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at});
     write_run(dst, job.columns, job.streaming,
-              [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-                prefetch_chain(ahead(coming + i), chain);
-                return activation(compute(i, chain, read));
-              });
+              [&](std::int64_t i, int chain, auto read)
+                  TREADLE_LAMBDA { return activation(compute(i, chain, read)); });
   }
 }
 

@@ -14,18 +14,33 @@ namespace {
 using Form = Pointwise::Form;
 using Kind = FusedActivation::Kind;
 
+/// The function of x, or its derivative.
+template <Form F, Kind K, class T>
+TREADLE_MATH auto function_of(float alpha) {
+  const auto activation = fused_activation<K, T>(alpha);
+  return [=](Real x) TREADLE_LAMBDA {
+    if constexpr (F != Form::gradient) {
+      return activation(x);
+    } else if constexpr (K == Kind::relu) {
+      return derivative<EltwiseAlg::relu, true>(x, 0, 0);
+    } else if constexpr (K == Kind::gelu_erf) {
+      return derivative<EltwiseAlg::gelu_erf, true>(x, 0, 0);
+    } else {
+      return activation.derivative(x);
+    }
+  };
+}
+
 template <Form F, Kind K, class T, class Y = T>
 void run_pointwise(const Pointwise& formula, const void* x_data, const void* y_data, void* dst,
                    std::int64_t count, bool streaming) {
   const T* x = static_cast<const T*>(x_data);
   const Y* y = static_cast<const Y*>(y_data);
-  const T* coming = streaming ? x : static_cast<T*>(dst);
-  const auto activation = fused_activation<K, T>(formula.activation.alpha);
+  const auto activation = function_of<F, K, T>(formula.activation.alpha);
   const Real of_x = formula.of_x;
   const Real of_y = formula.of_y;
   const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     prefetch_chain(ahead(x + i), chain);
-    prefetch_chain(ahead(coming + i), chain);
     if constexpr (F != Form::function && std::is_same_v<T, Y>) prefetch_chain(ahead(y + i), chain);
     if constexpr (F == Form::function) {
       return activation(read(x + i));
@@ -33,19 +48,56 @@ void run_pointwise(const Pointwise& formula, const void* x_data, const void* y_d
       return activation(fma(read(y + i), of_y, read(x + i) * of_x));
     } else if constexpr (F == Form::product) {
       return activation(read(x + i) * read(y + i));
-    } else if constexpr (K == Kind::relu) {
-      return read(y + i) * derivative<EltwiseAlg::relu, true>(read(x + i), 0, 0);
-    } else if constexpr (K == Kind::gelu_erf) {
-      return read(y + i) * derivative<EltwiseAlg::gelu_erf, true>(read(x + i), 0, 0);
     } else {
-      return read(y + i) * activation.derivative(read(x + i));
+      return read(y + i) * activation(read(x + i));
     }
   };
   write_run(static_cast<T*>(dst), count, streaming, compute);
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// Eight loads cost half as much as a gelu's derivative does with these vectors, and data keep to a
+/// few binades, whose entries fit the first-level cache.
+template <Kind K>
+void run_tabled_gradient(const Pointwise&, const void* x_data, const void* y_data, void* dst,
+                         std::int64_t count, bool streaming) {
+  constexpr int codes = 1 << 16;
+  static float table[codes];
+  [[maybe_unused]] static const bool filled = []() HWY_ATTR {
+    for (int i = 0; i < codes; i += Real::lanes) {
+      const Real x = from_bits(hn::ShiftLeft<16>(hn::Iota(IntTag(), i)));
+      function_of<Form::gradient, K, bfloat16>(1)(x).store(table + i);
+    }
+    return true;
+  }();
+  const auto* x = static_cast<const bfloat16*>(x_data);
+  const auto* y = static_cast<const bfloat16*>(y_data);
+  const auto compute = [&]<class Read>(std::int64_t i, int chain, Read read) TREADLE_LAMBDA {
+    prefetch_chain(ahead(x + i), chain);
+    prefetch_chain(ahead(y + i), chain);
+    if constexpr (std::is_same_v<Read, PartVector>) {
+      return read(y + i) * function_of<Form::gradient, K, bfloat16>(1)(read(x + i));
+    } else {
+      // The instruction that gathers is far slower on many processors.
+      const auto at = [&](int j) TREADLE_LAMBDA { return Real(table[x[i + j].bits()]).v; };
+      const auto pair = [&](int j) TREADLE_LAMBDA { return hn::OddEven(at(j + 1), at(j)).raw; };
+      const auto quad = [&](int j)
+                            TREADLE_LAMBDA { return _mm256_blend_ps(pair(j), pair(j + 2), 0xcc); };
+      return read(y + i) * hn::Vec<FloatTag>{_mm256_blend_ps(quad(0), quad(4), 0xf0)};
+    }
+  };
+  write_run(static_cast<bfloat16*>(dst), count, streaming, compute);
+}
+#endif
+
 template <Form F, class T>
 Pointwise::Kernel unary_kernel(Kind kind) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (F == Form::gradient && std::is_same_v<T, bfloat16>) {
+    if (kind == Kind::gelu_erf) return &run_tabled_gradient<Kind::gelu_erf>;
+    if (kind == Kind::gelu_tanh) return &run_tabled_gradient<Kind::gelu_tanh>;
+  }
+#endif
   switch (kind) {
     case Kind::relu: return &run_pointwise<F, Kind::relu, T>;
     case Kind::swish: return &run_pointwise<F, Kind::swish, T>;

@@ -119,30 +119,24 @@ TREADLE_MATH void store_results(Real y, T* to, std::int64_t count) {
 
 template <class T>
 TREADLE_MATH void store_results(const Real (&y)[4], T* to, bool streaming) {
-  constexpr int count = std::is_same_v<T, float> ? 4 : 2;
-  Shorts packed[count];
   HWY_UNROLL(4)
-  for (int j = 0; j < count; ++j) {
+  for (int j = 0; j < 4; ++j) {
     if constexpr (std::is_same_v<T, float>) {
-      packed[j] = hn::BitCast(ShortTag(), y[j].v);
-    } else {
-      packed[j] = rounded_pair<T>(y[2 * j], y[2 * j + 1]);
+      put(y[j].v, to + j * Real::lanes, streaming);
+    } else if (j % 2 == 0) {
+      put(rounded_pair<T>(y[j], y[j + 1]), to + j * Real::lanes, streaming);
     }
   }
-  const auto store = [&](bool past_cache) TREADLE_LAMBDA {
-    HWY_UNROLL(4)
-    for (int j = 0; j < count; ++j) put(packed[j], to + j * (4 / count) * Real::lanes, past_cache);
-  };
-  streaming ? store(true) : store(false);
 }
 
 /// Stores `compute(offset, chain, loader)` for a run of a floating-point tensor, with chains as in
 /// `for_each_vector`. The run may be an input too. With `streaming`, it goes past the cache unless
-/// few of its cache lines are whole.
+/// few of its cache lines are whole. Otherwise it asks for the memory `lead` elements further on.
 template <class T, class Compute>
-TREADLE_MATH void write_run(T* to, std::int64_t count, bool streaming, const Compute& compute) {
+TREADLE_MATH void write_run(T* to, std::int64_t count, bool streaming, const Compute& compute,
+                            std::int64_t lead = prefetch_distance / sizeof(T)) {
   constexpr int group = 4 * Real::lanes;
-  constexpr std::int64_t long_run = 1024 / sizeof(T);
+  constexpr std::int64_t long_run = 512 / sizeof(T);
   const std::int64_t head = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line / sizeof(T);
   streaming = streaming && (head == 0 || count >= long_run);
   // The same code serves the vectors before the first whole line and those after the last.
@@ -156,7 +150,12 @@ TREADLE_MATH void write_run(T* to, std::int64_t count, bool streaming, const Com
       Real y[4];
       HWY_UNROLL(4)
       for (int j = 0; j < 4; ++j) y[j] = compute(i + j * Real::lanes, j, WholeVector{});
-      store_results(y, to + i, streaming);
+      if (streaming) {
+        store_results(y, to + i, true);
+      } else {
+        prefetch(to + i + lead, group);
+        store_results(y, to + i, false);
+      }
     }
   }
 }

@@ -63,14 +63,20 @@ class TiledWindow final : public Routine {
     TileBuffer<most_tile_inputs> in;
     TileBuffer<most_tile_inputs> indices;
     TileBuffer<most_tile_outputs> out;
+    window::Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
-      const window::Box box = walk_.box(tile);
+      const window::Box box = std::exchange(next, walk_.after(next));
       const window::Box& read = folder.aim(box);
-      if (tile + 1 < end) folder.expect(call, walk_.box(tile + 1), src, dst_);
+      if (tile + 1 < end) folder.expect(call, next, src, dst_);
       float* const target = folder.spills() ? nullptr : dst_.target(call, box);
-      folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values,
-                 selects ? saved.read(read, indices.values) : nullptr, indices.values,
-                 target != nullptr && dst_.cached() == nullptr);
+      const void* numbers = nullptr;
+      if (selects && plan_.in_place) {
+        numbers = saved.data + offset_of(read, saved.pitches);
+      } else if (selects) {
+        numbers = saved.read(read, indices.values);
+      }
+      folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values, numbers,
+                 indices.values, target != nullptr && dst_.cached() == nullptr);
       if (target == nullptr) dst_.write(call, box, out.values);
       if (index_store_) index_store_->write(call, box, indices.values);
     }
@@ -94,8 +100,9 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
-  const std::optional<window::Tile> tile =
-      plan.choose_tile(problem.desc(problem.src).dtype() == DType::f32);
+  const std::optional<window::Tile> tile = plan.choose_tile(
+      problem.desc(problem.src).dtype() == DType::f32 &&
+      (problem.fold != Fold::select || problem.desc(problem.indices).dtype() == DType::u8));
   if (!tile) return "a window does not fit a tile";
   return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(layout.epilogue),
                                        plan, *tile);

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <span>
 
-#include "cpu/convert-inl.hpp"
+#include "cpu/runs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -23,9 +23,6 @@ TREADLE_MATH void unrolled(const Visit& visit) {
   HWY_UNROLL(8)
   for (int i = 0; i < N; ++i) visit(i);
 }
-
-/// Fused only where the processor can.
-TREADLE_MATH Real multiply_add(Real a, Real b, Real c) { return hn::MulAdd(a.v, b.v, c.v); }
 
 /// What a vector of outputs holds so far. Indexed folds take their taps last to first, so that the
 /// first of equal values wins, even if they are all -inf.
@@ -100,16 +97,22 @@ TREADLE_MATH void with_count(int count, const Visit& visit) {
   visit(Constant<Count>{});
 }
 
+/// The saved indices at an offset; anything, for a fold that has none.
+template <Fold F, class Index>
+TREADLE_MATH const Index* saved_at(const FoldJob& job, std::int64_t offset) {
+  return static_cast<const Index*>(F == Fold::select ? job.in_indices : job.in) + offset;
+}
+
 /// Folds `size` contiguous elements at each of a few taps, which `next()` gives last to first.
-template <Fold F, int Count, class Next>
+template <Fold F, int Count, class Index = float, class Next>
 TREADLE_MATH void fold_few(const FoldJob& job, int size, int place, float denominator, Next next) {
   const float* in[Count];
-  const float* saved[Count];
+  const Index* saved[Count];
   Real taps[Count];
   unrolled<Count>([&](int k) TREADLE_LAMBDA {
     const Tap tap = next();
     in[k] = job.in + tap.offset;
-    saved[k] = F == Fold::select ? job.in_indices + tap.offset : in[k];
+    saved[k] = saved_at<F, Index>(job, tap.offset);
     taps[k] = tap.value;
   });
   for_each_group<2>(size, [&](auto vectors, std::int64_t first) TREADLE_LAMBDA {
@@ -117,7 +120,7 @@ TREADLE_MATH void fold_few(const FoldJob& job, int size, int place, float denomi
       const std::int64_t at = first + u * lanes;
       Folding<F> all{job.initial, 0.0F};
       unrolled<Count>([&](int k) TREADLE_LAMBDA {
-        all.take(Real::load(in[k] + at), taps[k], Real::load(saved[k] + at));
+        all.take(Real::load(in[k] + at), taps[k], load(saved[k] + at));
       });
       all.store(job, place + at, denominator);
     });
@@ -132,7 +135,7 @@ TREADLE_MATH Tap combined(Tap outer, Tap inner) {
 
 /// N vectors of an output with any number of taps. With `ByRow`, each row has a sum of its own,
 /// which keeps those of large windows accurate.
-template <Fold F, int N, bool ByRow>
+template <Fold F, int N, bool ByRow, class Index = float>
 TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
                             std::span<const Tap> across, std::int64_t at, int place,
                             float denominator) {
@@ -146,9 +149,9 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
     for (auto inner = across.rbegin(); inner != across.rend(); ++inner) {
       const Tap tap = combined<F>(*outer, *inner);
       const float* in = job.in + tap.offset + at;
-      const float* saved = F == Fold::select ? job.in_indices + tap.offset + at : in;
+      const Index* saved = saved_at<F, Index>(job, tap.offset + at);
       unrolled<N>([&](int u) TREADLE_LAMBDA {
-        all[u].take(Real::load(in + u * lanes), tap.value, Real::load(saved + u * lanes));
+        all[u].take(Real::load(in + u * lanes), tap.value, load(saved + u * lanes));
       });
     }
     if constexpr (ByRow) {
@@ -164,7 +167,7 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
   });
 }
 
-template <Fold F>
+template <Fold F, class Index = float>
 HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
                            std::span<const Tap> across, int size, int place, float denominator) {
   const FoldJob job = shared;
@@ -177,12 +180,12 @@ HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
   }
   constexpr int most = F == Fold::max_and_index ? 4 : 8;  // What the registers hold.
   for_each_group<most>(size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
-    fold_many<F, decltype(vectors)::value, false>(job, down, across, at, place, denominator);
+    fold_many<F, decltype(vectors)::value, false, Index>(job, down, across, at, place, denominator);
   });
 }
 
 // Jobs are copied, since the compiler must assume that a vector's store changes them.
-template <Fold F>
+template <Fold F, class Index = float>
 HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, int channels) {
   const FoldJob job = shared;
   for (const TapLine row : job.rows->used()) {
@@ -194,7 +197,7 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
       const float denominator = row.denominator * column.denominator;
       const int count = row.count * column.count;
       if (count == 0 || count > few_taps) {
-        fold_any<F>(shared, down, across, channels, place, denominator);
+        fold_any<F, Index>(shared, down, across, channels, place, denominator);
         continue;
       }
       int i = row.count - 1;
@@ -207,7 +210,7 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
         return combined<F>(down[i], across[--j]);
       };
       with_count(count, [&](auto taps) TREADLE_LAMBDA {
-        fold_few<F, decltype(taps)::value>(job, channels, place, denominator, next);
+        fold_few<F, decltype(taps)::value, Index>(job, channels, place, denominator, next);
       });
     }
   }
@@ -219,6 +222,7 @@ HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
   job.divides = job.streams = false;
   const TapTable& rows = *job.rows;
   for (int r = 0; r < rows.size; r += rows.alike[r]) {
+    job.lookahead->step();
     const std::span<const Tap> down = rows.taps_of(rows.lines[r]);
     const int count = rows.lines[r].count;
     if (count == 0 || count > few_taps) {
@@ -268,9 +272,9 @@ TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
 
 /// One vector of every row, with its few taps in registers.
 template <Fold F, Spread S, int Count>
-HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v, int pitch) {
-  FoldJob job = shared;
-  job.streams = false;
+HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v,
+                             LaneRows rows) {
+  const FoldJob job = shared;
   const TapLine vector = columns.vectors[v];
   LaneReader<S> readers[Count];
   Real taps[Count];
@@ -282,21 +286,23 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
     in[k] = job.in + columns.bases[j];
   });
   const Real denominator = Real::load(columns.denominators + v * lanes);
-  std::int64_t at = 0;
-  for (const TapLine& row : job.rows->used()) {
+  const TapLine* lines = job.rows->lines;
+  float* out = job.out + vector.place;
+  for (std::int64_t r = 0, at = 0; r < rows.count;
+       ++r, at += rows.in_pitch, out += rows.out_pitch) {
     Folding<F> all{job.initial, 0.0F};
     unrolled<Count>(
         [&](int k) TREADLE_LAMBDA { all.take_present(readers[k](in[k] + at), taps[k], taps[k]); });
-    all.store(job, row.place + vector.place, denominator * row.denominator);
-    at += pitch;
+    if (F == Fold::sum && job.divides) all.value = all.value / (denominator * lines[r].denominator);
+    all.value.store(out);
   }
 }
 
 /// One vector of N rows from row r on, which share the work of reading the table. If the fold is
 /// indexed, they have as many taps.
 template <Fold F, Spread S, int N>
-TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v, int pitch,
-                                 int r) {
+TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v,
+                                 LaneRows extent, int r) {
   constexpr bool indexed = window::is_indexed(F);
   const TapLine* rows = job.rows->lines + r;
   const TapLine vector = columns.vectors[v];
@@ -306,7 +312,8 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
     std::int64_t offsets[N];
     Real numbers[N];
     unrolled<N>([&](int u) TREADLE_LAMBDA {
-      const Tap outer = indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * pitch, 0};
+      const Tap outer =
+          indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * extent.in_pitch, 0};
       offsets[u] = outer.offset;
       numbers[u] = outer.value;
     });
@@ -314,7 +321,7 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
       const Real tap = Real::load(columns.values + j * lanes);
       const LaneReader<S> read{hn::Load(IntTag(), columns.offsets + j * lanes)};
       const float* in = job.in + columns.bases[j];
-      const float* saved = F == Fold::select ? job.in_indices + columns.bases[j] : in;
+      const float* saved = saved_at<F, float>(job, columns.bases[j]);
       unrolled<N>([&](int u) TREADLE_LAMBDA {
         all[u].take_present(read(in + offsets[u]), indexed ? tap + numbers[u] : tap,
                             F == Fold::select ? read(saved + offsets[u]) : tap);
@@ -323,28 +330,28 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
   }
   const Real denominator = Real::load(columns.denominators + v * lanes);
   unrolled<N>([&](int u) TREADLE_LAMBDA {
-    all[u].store(job, rows[u].place + vector.place, denominator * rows[u].denominator);
+    const int place = indexed ? rows[u].place : (r + u) * extent.out_pitch;
+    all[u].store(job, place + vector.place, denominator * (job.divides ? rows[u].denominator : 1));
   });
 }
 
 /// One vector of every row, with any number of taps.
 template <Fold F, Spread S>
 HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v,
-                                 int pitch) {
+                                 LaneRows rows) {
   const FoldJob job = shared;
-  const TapTable& rows = *job.rows;
-  for (int r = 0; r < rows.size;) {
-    if ((window::is_indexed(F) ? rows.alike[r] : rows.size - r) >= 4) {
-      fold_lane_rows<F, S, 4>(job, columns, v, pitch, r);
+  for (int r = 0; r < rows.count;) {
+    if ((window::is_indexed(F) ? job.rows->alike[r] : rows.count - r) >= 4) {
+      fold_lane_rows<F, S, 4>(job, columns, v, rows, r);
       r += 4;
     } else {
-      fold_lane_rows<F, S, 1>(job, columns, v, pitch, r++);
+      fold_lane_rows<F, S, 1>(job, columns, v, rows, r++);
     }
   }
 }
 
 template <Fold F>
-HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, int pitch) {
+HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneRows rows) {
   constexpr int few = 4;  // Each takes up to three registers.
   for (int v = 0; v < columns.size; ++v) {
     job.lookahead->step();
@@ -354,11 +361,11 @@ HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, int p
       if constexpr ((F == Fold::sum || F == Fold::max) && S != Spread::far) {
         if (count > 0 && count <= few) {
           return with_count<few>(count, [&](auto taps) TREADLE_LAMBDA {
-            fold_strip<F, S, decltype(taps)::value>(job, columns, v, pitch);
+            fold_strip<F, S, decltype(taps)::value>(job, columns, v, rows);
           });
         }
       }
-      fold_any_strip<F, S>(job, columns, v, pitch);
+      fold_any_strip<F, S>(job, columns, v, rows);
     });
   }
 }
@@ -431,6 +438,27 @@ void respond(window::Response response, const float* x, const float* sums, float
   });
 }
 
+template <class T>
+void respond_run(window::Response response, const ResponseRun& given) {
+  const ResponseRun run = given;
+  const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    prefetch_chain(static_cast<const T*>(run.coming) + i, chain);
+    Real x[ResponseRun::most_taps];
+    unrolled<ResponseRun::most_taps>(
+        [&](int k) TREADLE_LAMBDA { x[k] = read(static_cast<const T*>(run.taps[k]) + i); });
+    Real squares = x[0] * x[0];
+    unrolled<ResponseRun::most_taps - 1>(
+        [&](int k) TREADLE_LAMBDA { squares = multiply_add(x[k + 1], x[k + 1], squares); });
+    const Real base = multiply_add(squares, response.factor, response.k);
+    return x[0] * hn::IfThenZeroElse((base == infinity).m, usual_power(base).v);
+  };
+  write_run(static_cast<T*>(run.dst), run.count, run.streaming, compute, run.dst_lead);
+}
+
+void respond_across(DType type, window::Response response, const ResponseRun& run) {
+  with_float_type(type, [&]<class T>(Type<T>) { return &respond_run<T>; })(response, run);
+}
+
 void response_terms(window::Response response, const float* x, const float* dy, const float* sums,
                     float* own, float* terms, int count) {
   for_each_power(response, sums, count, [=](std::int64_t at, Real base, Real power) TREADLE_LAMBDA {
@@ -455,6 +483,8 @@ WindowKernels make_window_kernels() {
   return {.lanes = lanes,
           .fold_channels =
               [](Fold fold, const FoldJob& job, const TapTable& columns, int channels) {
+                if (job.has_byte_indices)
+                  return fold_channels<Fold::select, std::uint8_t>(job, columns, channels);
                 window::with_fold(fold, [&](auto f) {
                   fold_channels<decltype(f)::value>(job, columns, channels);
                 });
@@ -465,9 +495,9 @@ WindowKernels make_window_kernels() {
                 (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
               },
           .fold_lanes =
-              [](Fold fold, const FoldJob& job, const LaneTable& columns, int pitch) {
+              [](Fold fold, const FoldJob& job, const LaneTable& columns, LaneRows rows) {
                 window::with_fold(
-                    fold, [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, pitch); });
+                    fold, [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, rows); });
               },
           .fold_runs =
               [](Fold fold, const float* in, int runs, int length, float* out) {
@@ -476,7 +506,8 @@ WindowKernels make_window_kernels() {
               },
           .respond = respond,
           .response_terms = response_terms,
-          .response_gradient = response_gradient};
+          .response_gradient = response_gradient,
+          .respond_across = HWY_ARCH_X86 ? respond_across : nullptr};
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

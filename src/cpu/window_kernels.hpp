@@ -97,14 +97,35 @@ class Lookahead {
 /// Loops may read and write up to a granule past a row that is shorter than a vector.
 struct FoldJob {
   const float* in;
-  const float* in_indices;
+  const void* in_indices;  ///< Floats, unless `has_byte_indices`.
   float* out;
   float* out_indices;
   const TapTable* rows;
   Lookahead* lookahead;
   float initial;
   bool divides;
-  bool streams;  ///< Store past the cache. Every vector of `out` is then aligned.
+  bool has_byte_indices;  ///< Only for `fold_channels`.
+  bool streams;           ///< Store past the cache. Every vector of `out` is then aligned.
+};
+
+struct LaneRows {
+  int count;
+  int in_pitch;
+  int out_pitch;
+};
+
+/// A run of LRN across a few channels that are first, with beta = 3/4 and a base that is positive.
+struct ResponseRun {
+  static constexpr int most_taps = 5;
+  static constexpr int longest = 512;
+
+  const void*
+      taps[most_taps];  ///< The output's own is the first. Those that are absent have zeros.
+  const void* coming;   ///< What the next run reads first.
+  void* dst;
+  std::int64_t dst_lead;  ///< To the next run's.
+  std::int64_t count;
+  bool streaming;
 };
 
 struct WindowKernels {
@@ -114,8 +135,10 @@ struct WindowKernels {
                         int channels);
   /// Folds whole rows of `size` elements into a dense array. Not for indexed folds.
   void (*fold_rows)(window::Fold fold, const FoldJob& job, int size);
-  /// Unless the fold is indexed, the rows are folded already, and lie `pitch` apart.
-  void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns, int pitch);
+  /// Unless the fold is indexed, it folds each of `rows` apart, and `job.rows` has only their
+  /// denominators.
+  void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns,
+                     LaneRows rows);
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
   void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
 
@@ -129,6 +152,8 @@ struct WindowKernels {
   /// terms = own - 2 * factor * beta * x * terms, in padded arrays.
   void (*response_gradient)(window::Response response, const float* x, const float* own,
                             float* terms, int count);
+  /// All of LRN in one loop on a floating-point type. Null if the processor has no quick roots.
+  void (*respond_across)(DType type, window::Response response, const ResponseRun& run);
 };
 
 WindowKernels window_kernels(std::int64_t target);

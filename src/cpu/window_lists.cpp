@@ -8,6 +8,7 @@ namespace treadle::detail::cpu {
 Answer plan_global_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_general_window(const Planner& planner, const WindowProblem& problem);
+Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem);
 Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem);
 Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem);
 
@@ -20,6 +21,7 @@ constexpr Entry<WindowProblem> window_list[] = {
     {"composed", composed::plan_window},
 };
 constexpr Entry<LrnProblem> lrn_list[] = {
+    {"short", plan_short_lrn},
     {"tiled", plan_tiled_lrn},
     {"general", plan_general_lrn},
     {"composed", composed::plan_lrn},

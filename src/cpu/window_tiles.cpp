@@ -12,6 +12,11 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
+int knob(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
+
 bool is_contiguous(const Box& box, const BoxPitches& pitches) {
   for (int axis = 0; axis < dimensions; ++axis) {
     if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
@@ -90,6 +95,9 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       fold(fold),
       initial(initial),
       wide(2 * shape[channels].outputs() > kernels.lanes),
+      lanes_first(!wide && fold == Fold::sum && !shape.divides() &&
+                  shape[depth].outputs() * shape[height].outputs() >
+                      shape[depth].inputs() * shape[height].inputs()),
       vector_step(kernels.lanes) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
@@ -109,7 +117,8 @@ bool FoldPlan::holds(const Tile& tile) const {
   }
   const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
-                  rows * tile.input_row_size() <= most_tile_inputs);
+                  (lanes_first ? tile.input_rows() * tile.output_row_size()
+                               : rows * tile.input_row_size()) <= most_tile_inputs);
 }
 
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
@@ -117,14 +126,16 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
   const std::int64_t all_channels = shape[channels].outputs();
   const auto choose = [&] {
     const auto fits = [&](const Tile& tile) {
-      return tile.output_rows() * tile.output_row_size() <= most_tile_outputs && holds(tile) &&
-             (!also || also(tile));
+      return tile.output_rows() * tile.output_row_size() <=
+                 (wide ? most_tile_outputs : knob("OUT", 2048)) &&
+             (wide || tile.input_rows() * tile.input_row_size() <= knob("IN", 8192)) &&
+             holds(tile) && (!also || also(tile));
     };
     // What is read in place twice comes from the cache, and long runs matter more.
     return window::choose_tile(
         shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
   };
-  in_place = wide && is_f32 && fold != Fold::select;
+  in_place = wide && is_f32;
   if (in_place) {
     const std::optional<Tile> tile = choose();
     if (tile && window::has_short_offsets(shape, *tile) &&
@@ -145,7 +156,16 @@ bool TileFolder::has_same_taps(int axis, const Box& out) const {
          window::is_inside(along, out_.start[axis], out.count[axis]);
 }
 
+bool TileFolder::moves_by_planes(const Box& out) const {
+  return std::ranges::equal(out.count, out_.count) &&
+         std::equal(out.start + depth, out.start + dimensions, out_.start + depth);
+}
+
 const Box& TileFolder::aim(const Box& out) {
+  if (moves_by_planes(out)) {
+    in_.start[planes] = out_.start[planes] = out.start[planes];
+    return in_;
+  }
   const window::Shape& shape = plan_.shape;
   const bool same_channels = out.count[channels] == out_.count[channels];
   const bool same_columns = same_channels && has_same_taps(width, out);
@@ -154,9 +174,12 @@ const Box& TileFolder::aim(const Box& out) {
                    has_same_taps(depth, out);
   out_ = out;
   for (int axis = 0; axis < dimensions; ++axis) in_.cover(shape, axis, out);
+  Box folded = in_;
+  if (plan_.lanes_first) folded.count[width] = out.count[width];
   for (int axis = 0; axis < dimensions; ++axis) {
     // A pitch that an int can't hold is never used.
-    const int pitch = plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : in_.pitch(axis);
+    const int pitch =
+        plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : folded.pitch(axis);
     if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
   }
   if (!same_rows) list_rows();
@@ -201,11 +224,12 @@ void TileFolder::group_rows() {
   const auto follows = [&](window::Tap a, window::Tap b) {
     return indexed || (b.offset == a.offset + pitches_[height] && b.value == a.value);
   };
-  rows_.alike[rows_.size - 1] = 1;
+  rows_.alike[rows_.size - 1] = row_groups_ = 1;
   for (int r = rows_.size - 2; r >= 0; --r) {
     const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
                                          rows_.taps_of(rows_.lines[r + 1]), follows);
     rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
+    row_groups_ += same ? 0 : 1;
   }
 }
 
@@ -289,8 +313,10 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
     });
   };
   lookahead_.clear();
-  Box in{};
-  for (int axis = 0; axis < dimensions; ++axis) in.cover(plan_.shape, axis, out);
+  Box in = in_;
+  in.start[planes] = out.start[planes];
+  for (int axis = moves_by_planes(out) ? dimensions : 0; axis < dimensions; ++axis)
+    in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
   if (const Access* cached = dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
@@ -301,23 +327,39 @@ bool TileFolder::spills() const {
   return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
 }
 
-void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices,
+void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
-  FoldJob job{in,     in_indices,  out,           out_indices,
-              &rows_, &lookahead_, plan_.initial, plan_.shape.divides(),
+  FoldJob job{in,
+              in_indices,
+              out,
+              out_indices,
+              &rows_,
+              &lookahead_,
+              plan_.initial,
+              plan_.shape.divides(),
+              plan_.in_place && plan_.fold == Fold::select,
               streams};
   Fold fold = plan_.fold;
-  lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
-  if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
-  const bool has_rows = !plan_.shape[depth].is_identity() || !plan_.shape[height].is_identity();
-  if (has_rows && !window::is_indexed(fold)) {
-    job.out = folded_rows_.values;
-    kernels.fold_rows(fold, job, pitches_[height]);
-    job.in = std::exchange(job.out, out);
-    if (fold == Fold::squares) fold = Fold::sum;
+  if (plan_.wide) {
+    lookahead_.spread_over(rows_.size * columns_.size);
+    return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
   }
-  kernels.fold_lanes(fold, job, lanes_, pitches_[height]);
+  const bool has_rows = !window::is_indexed(fold) &&
+                        !(plan_.shape[depth].is_identity() && plan_.shape[height].is_identity());
+  lookahead_.spread_over(lanes_.size + (has_rows ? row_groups_ : 0));
+  LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
+  if (!has_rows) return kernels.fold_lanes(fold, job, lanes_, rows);
+  FoldJob second = job;
+  second.in = job.out = half_folded_.values;
+  if (plan_.lanes_first) {
+    rows.count = in_.count[planes] * in_.count[depth] * in_.count[height];
+    kernels.fold_lanes(fold, job, lanes_, rows);
+    kernels.fold_rows(fold, second, rows.out_pitch);
+  } else {
+    kernels.fold_rows(fold, job, rows.in_pitch);
+    kernels.fold_lanes(fold == Fold::squares ? Fold::sum : fold, second, lanes_, rows);
+  }
 }
 
 TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& tile)
@@ -325,7 +367,9 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
       shape_(plan.shape),
       tile_(tile),
       // A table of lanes is dear, so the tiles that share one follow each other.
-      order_(plan.wide ? decltype(order_){channels, width, height, depth, planes}
+      order_(plan.wide ? (knob("HF", 1) && plan.in_place
+                              ? decltype(order_){channels, height, width, depth, planes}
+                              : decltype(order_){channels, width, height, depth, planes})
                        : decltype(order_){channels, planes, height, depth, width}),
       tiles_(window::tile_count(shape_, tile)) {
   for (int axis = 0; axis < dimensions; ++axis)
@@ -334,6 +378,17 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
   constexpr std::int64_t least_tiles = 4;
   constexpr std::int64_t tasks_per_thread = 6;
   tasks_ = std::clamp<std::int64_t>(tiles_ / least_tiles, 1, tasks_per_thread * threads_.count());
+}
+
+Box TileWalk::after(Box box) const {
+  for (const int axis : order_) {
+    const std::int64_t next = box.start[axis] + box.count[axis];
+    box.start[axis] = next < shape_[axis].outputs() ? next : 0;
+    box.count[axis] =
+        static_cast<int>(std::min(tile_.outputs[axis], shape_[axis].outputs() - box.start[axis]));
+    if (box.start[axis] > 0) break;
+  }
+  return box;
 }
 
 Box TileWalk::box(std::int64_t number) const {

@@ -99,8 +99,8 @@ struct FoldPlan {
 
   /// Whether the tables and buffers have room for such a tile.
   bool holds(const window::Tile& tile) const;
-  /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs are
-  /// then read where they are in the tensor, if that can be done.
+  /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs and
+  /// any saved bytes are then read where they are in the tensor, if that can be done.
   std::optional<window::Tile> choose_tile(
       bool is_f32, const std::function<bool(const window::Tile&)>& also = {});
 
@@ -110,6 +110,8 @@ struct FoldPlan {
   float initial;
   /// Vectors run along the channels. Otherwise they run along a row, across its columns.
   bool wide;
+  /// Not `wide`, and rows multiply: the fewer are folded along their lanes, and then together.
+  bool lanes_first;
   bool in_place = false;
   /// How far apart the vectors of a row start.
   int vector_step;
@@ -128,10 +130,11 @@ class TileFolder {
   void expect(const Call& call, const window::Box& out, const BoxReader& src, const BoxWriter& dst);
   /// Whether `run` writes past the box's outputs.
   bool spills() const;
-  void run(const float* in, float* out, const float* in_indices = nullptr,
+  void run(const float* in, float* out, const void* in_indices = nullptr,
            float* out_indices = nullptr, bool streams = false);
 
  private:
+  bool moves_by_planes(const window::Box& out) const;
   bool has_same_taps(int axis, const window::Box& out) const;
   void list_rows();
   void group_rows();
@@ -141,12 +144,13 @@ class TileFolder {
   const FoldPlan& plan_;
   window::Box out_{};
   window::Box in_{};
-  std::array<int, window::dimensions> pitches_{};
+  std::array<int, window::dimensions> pitches_{};  // Of what the taps are read from.
+  int row_groups_ = 0;                             // Of rows that are alike.
   TapTable rows_;
   TapTable columns_;
   LaneTable lanes_;
   Lookahead lookahead_;
-  TileBuffer<most_tile_inputs> folded_rows_;
+  TileBuffer<most_tile_inputs> half_folded_;
 };
 
 /// Deals a shape's tiles out to tasks. Results don't depend on how.
@@ -160,6 +164,8 @@ class TileWalk {
     threads_.run(tasks_, [&](std::int64_t i) { task(start_of(i), start_of(i + 1)); });
   }
   window::Box box(std::int64_t number) const;
+  /// The next number's, with no divisions.
+  window::Box after(window::Box box) const;
 
  private:
   std::int64_t start_of(std::int64_t task) const {
