@@ -154,6 +154,32 @@ TEST_P(Lines, SoftmaxHasItsLimits) {
   }
 }
 
+// The CPU leaves out the shift by the largest element where a line's sum shows that it can.
+TEST_P(Lines, SoftmaxIsTheSameAtAnyOffset) {
+  constexpr std::int64_t lines = 16;
+  constexpr std::int64_t length = 64;
+  for (const float offset : {-200.0F, -31.0F, -29.0F, 0.0F, 37.0F, 39.0F, 44.0F, 90.0F, 1e4F}) {
+    for (const char* tag : {"ab", "ba"}) {
+      const TensorDesc desc({lines, length}, DType::f32, tag);
+      // All are at the offset but two, which are 90 and infinitely far below it.
+      Floats x(lines * length, offset);
+      for (std::int64_t line = 0; line < lines; ++line) {
+        x[desc.offset({line, 3})] -= 90;
+        x[desc.offset({line, 5})] = -inf;
+      }
+      const Buffer src = upload(x);
+      for_each_plan(Softmax{.src = desc}, [&](const auto& softmax) {
+        const Buffer dst = poisoned<float>(x.size());
+        softmax(stream(), {.src = src.data(), .dst = dst.data()});
+        const Floats y = download<float>(dst);
+        EXPECT_NEAR(y[desc.offset({9, 63})], 1.0 / 62, 2e-8) << offset << tag;
+        EXPECT_NEAR(y[desc.offset({9, 3})], 8.194e-40 / 62, 3e-45) << offset << tag;
+        EXPECT_EQ(y[desc.offset({9, 5})], 0) << offset << tag;
+      });
+    }
+  }
+}
+
 TEST_P(Lines, ReductionsDontOverflowOnTheWay) {
   using enum ReductionAlg;
   expect_reduced(mean, Floats(1000, 3e38F), 3e38F, 1e-5);

@@ -5,8 +5,10 @@
 #include <limits>
 #include <numeric>
 
+#include "benchdnn/reader.hpp"
 #include "engines.hpp"
 #include "math/random.hpp"
+#include "trial.hpp"
 
 namespace treadle::test {
 namespace {
@@ -177,6 +179,40 @@ TEST_P(Map, HugeInputsGiveTheLimit) {
   EXPECT_EQ(apply({EltwiseAlg::logistic}, {infinity, -infinity}), (V{1, 0}));
   EXPECT_EQ(apply({EltwiseAlg::exp}, {200, -200}), (V{infinity, 0}));
   EXPECT_EQ(apply({EltwiseAlg::log}, {0, infinity}), (V{-infinity, infinity}));
+}
+
+TEST_P(Map, GatesAreAccurateForEvery16BitValue) {
+  for (cli::Case problem : cli::read_line("--eltwise --dir=FWD_I,BWD_D --dt=bf16,f16,f32 "
+                                          "--alg=swish,gelu_erf,gelu_tanh --alpha=1 65536")) {
+    const bool is_bf16 = problem.line.find("bf16") != std::string::npos;
+    problem.draws["src"] = [=](const Dims& at, std::uint64_t) -> double {
+      return is_bf16 ? float{bfloat16::from_bits(at[0])} : float{half::from_bits(at[0])};
+    };
+    EXPECT_EQ(cli::Trial(problem, stream()).check().failure, "") << problem.line;
+  }
+}
+
+TEST_P(Map, ProductsRoundTiesToEven) {
+  std::vector<bfloat16> x(1 << 16);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = bfloat16::from_bits(i);
+  const Buffer src = upload(x);
+  const Binary op{.src0 = row_of(x, DType::bf16),
+                  .src1 = {{1}, DType::f32},
+                  .dst = row_of(x, DType::bf16),
+                  .alg = BinaryAlg::mul};
+  // The last two are the NaNs that rounding could carry into the sign, or past it.
+  for (const std::uint32_t bits : {0x3fc00000U, 0x3f808000U, 0x7fffffffU, 0xffffffffU}) {
+    const auto factor = std::bit_cast<float>(bits);
+    const Buffer other = upload(std::vector{factor});
+    const Buffer dst = poisoned<bfloat16>(x.size());
+    plan(engine(), op)(stream(), {.src0 = src.data(), .src1 = other.data(), .dst = dst.data()});
+    const std::vector<bfloat16> y = download<bfloat16>(dst);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const bfloat16 want = x[i] * factor;
+      ASSERT_TRUE(std::isnan(float{want}) ? std::isnan(float{y[i]}) : y[i].bits() == want.bits())
+          << i << " times " << factor;
+    }
+  }
 }
 
 TEST_P(Map, SumsIntoItsSecondInput) {

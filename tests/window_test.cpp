@@ -73,7 +73,7 @@ TEST_P(WindowFamily, ResamplingProblems) {
 
 TEST_P(WindowFamily, LrnProblems) {
   check_hard("lrn.txt", {"short", "staged", "general", "composed"},
-             {"tiled", "general", "composed", "reference"});
+             {"short", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, MaxPoolingKeepsNaN) {

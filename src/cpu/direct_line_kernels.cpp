@@ -37,13 +37,14 @@ void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std:
   const T* dy = static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
   T* dst = static_cast<T*>(job.dst) + line * job.dst_pitch;
   const float* kept = job.buffer + number * job.buffer_pitch;
-  const float* scale = job.scale;
-  const float* shift = job.shift;
-  const auto [of_scale, of_shift] = job.position_sums;
+  const std::int64_t phase = job.phase(line);
+  const float* scale = job.scale + phase;
+  const float* shift = Extra && !Math::has_dy ? job.shift + phase : nullptr;
+  float* of_scale = Extra && Math::has_dy ? job.position_sums[0] + phase : nullptr;
+  float* of_shift = Extra && Math::has_dy ? job.position_sums[1] + phase : nullptr;
   const auto k = get<typename Math::Factors, false>(factors, number);
   Upcoming upcoming = callers;
-  const auto compute = [&, of_scale = of_scale, of_shift = of_shift](std::int64_t i, int chain,
-                                                                     auto read) TREADLE_LAMBDA {
+  const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     if (chain == 0) ask_for<Math::has_dy ? 2 : 1>(upcoming, 8 * Real::lanes);
     Element e{is_kept ? Real::load(kept + i) : read(x + i), 0.0F, 1.0F, -0.0F};
     if constexpr (Math::has_dy) e.dy = read(dy + i);
@@ -67,7 +68,7 @@ template <class Math, bool Other, class T>
 bool run_rows(const LineFormula& f, const DirectJob& job) {
   constexpr int passes = std::is_same_v<Math, QuickLogSoftmax> ? 3 : 2;
   const auto math = math_of<Math>(f);
-  const LineTile tile{.positions = job.positions, .scale = job.scale};
+  const std::int64_t batch = job.batch();
   const auto x = [&](std::int64_t line) {
     return static_cast<const T*>(job.x.data) + line * job.x.pitch;
   };
@@ -76,13 +77,14 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
   };
   float memory[4 * DirectJob::largest_batch];
   const LineArrays factors{memory, DirectJob::largest_batch};
-  for (std::int64_t first = 0; first < job.lines; first += job.batch) {
+  for (std::int64_t first = 0; first < job.lines; first += batch) {
     // The rows of a batch hide the latency of each other's last steps.
-    const std::int64_t count = std::min(job.batch, job.lines - first);
+    const std::int64_t count = std::min(batch, job.lines - first);
     Upcoming upcoming{{reinterpret_cast<const std::byte*>(x(first + count)),
                        reinterpret_cast<const std::byte*>(dy(first + count))},
                       (32 * sizeof(T) + passes - 1) / passes};
     for (std::int64_t i = 0, line = first; i < count; ++i, ++line) {
+      const LineTile tile{.positions = job.positions, .scale = job.scale + job.phase(line)};
       Upcoming own = upcoming;
       Strip<false, Math::has_dy ? 2 : 1, T> strip(tile, x(line), dy(line),
                                                   job.buffer + i * job.buffer_pitch, own);

@@ -17,10 +17,19 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   const DType type = plan.whole[LineSlots::x].type;
   const auto is_alike = [&](SideTensor tensor) { return tensor.slot < 0 || tensor.type == type; };
   const auto is_f32 = [](SideTensor tensor) { return tensor.type == DType::f32; };
-  if (t.is_shared() || t.is_turned() || !problem.chain.empty() || is_integer(type) ||
-      formula_.supplied_statistics || plan.whole[LineSlots::extra].slot >= 0 ||
-      inputs_[2].slot >= 0 || !std::ranges::all_of(plan.whole, is_alike) ||
-      !std::ranges::all_of(inputs_, is_f32) || !std::ranges::all_of(outputs_, is_f32)) {
+  if (t.is_turned() || is_integer(type) || plan.whole[LineSlots::extra].slot >= 0 ||
+      !std::ranges::all_of(plan.whole, is_alike)) {
+    return;
+  }
+  const bool has_dy = problem.kind == LineKind::norm_gradient && !formula_.supplied_statistics;
+  const auto activation = FusedActivation::of(problem.chain);
+  if ((problem.kind == LineKind::normalize || has_dy) && !formula_.by_position && activation) {
+    writer_ = norm_kernels(device.target, type).writer(t.in_columns(), has_dy, activation->kind);
+    alpha_ = activation->alpha;
+  }
+  if (t.is_shared() || !problem.chain.empty() || formula_.supplied_statistics ||
+      inputs_[2].slot >= 0 || !std::ranges::all_of(inputs_, is_f32) ||
+      !std::ranges::all_of(outputs_, is_f32)) {
     return;
   }
   // A row should stay in the second-level cache.
@@ -29,10 +38,9 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   if (fits) kernel_ = direct_kernel(device.target, problem.kind, formula_, type, t.in_columns());
 }
 
-DirectJob DirectLines::job_of(const Call& call, Range lines) const {
-  const LineTiling& t = plan_.tiling;
+DirectJob DirectLines::job_of(const Call& call, Range lines, Range positions) const {
   const auto place = [&](LineSlots::Role role) {
-    const Runs runs = t.runs(lines, {0, t.length}, plan_.views[role]);
+    const Runs runs = plan_.tiling.runs(lines, positions, plan_.views[role]);
     const SideTensor tensor = plan_.whole[role];
     return std::pair(tensor.data(call) + runs.offset * size_of(tensor.type), runs.stride);
   };
@@ -45,16 +53,14 @@ DirectJob DirectLines::job_of(const Call& call, Range lines) const {
           .dst = dst,
           .dst_pitch = dst_pitch,
           .lines = lines.count,
-          .positions = t.length,
+          .positions = positions.count,
           .streaming = !plan_.stays_cached};
 }
 
 void DirectLines::run_rows(const Call& call, Range lines, LineArrays sums) const {
-  constexpr std::int64_t batch_size = 1024;
-  DirectJob job = job_of(call, lines);
-  job.batch = std::clamp<std::int64_t>(batch_size / job.positions, 1, DirectJob::largest_batch);
+  DirectJob job = job_of(call, lines, {0, plan_.tiling.length});
   job.buffer_pitch = round_up(job.positions, cache_line / 4) + granule;
-  job.buffer = direct_memory.get(std::max<std::int64_t>(job.batch, 2) * job.buffer_pitch);
+  job.buffer = direct_memory.get(std::max<std::int64_t>(job.batch(), 2) * job.buffer_pitch);
   for (int i = 0; i < 2; ++i) {
     const SideTensor input = plan_.position_inputs[i];
     const float*& values = i == 0 ? job.scale : job.shift;
@@ -77,10 +83,20 @@ void DirectLines::run_rows(const Call& call, Range lines, LineArrays sums) const
 
 bool DirectLines::run_columns(const Call& call, Range lines) const {
   if (kernel_ == nullptr) return false;
-  DirectJob job = job_of(call, lines);
+  DirectJob job = job_of(call, lines, {0, plan_.tiling.length});
   job.buffer_pitch = round_up(job.lines, cache_line / 4);
   job.buffer = direct_memory.get((job.positions + 1) * job.buffer_pitch + granule);
   return kernel_(formula_, job);
+}
+
+void DirectLines::apply(const Call& call, Range lines, Range positions, LineArrays factors) const {
+  const DirectJob job = job_of(call, lines, positions);
+  const bool columns = plan_.tiling.in_columns();
+  const Affine k = plan_.whole[LineSlots::dy].slot >= 0
+                       ? Affine{factors[0], factors[1], factors[2], factors[3]}
+                       : Affine{factors[0], factors[1], factors[1], factors[2]};
+  writer_({job.x, job.dy, job.dst, job.dst_pitch, columns ? job.positions : job.lines,
+           columns ? job.lines : job.positions, k, alpha_, job.streaming});
 }
 
 }  // namespace treadle::detail::cpu

@@ -18,6 +18,8 @@ struct DirectJob {
   std::int64_t positions = 0;
   const float* scale = nullptr;
   const float* shift = nullptr;
+  /// So many rows in turn have scales, shifts and position sums of their own, end to end.
+  std::int64_t period = 1;
   /// The lines' means and variances, and the positions' sums. Each may be null.
   const float* given[2]{};
   float* outputs[2]{};
@@ -25,10 +27,17 @@ struct DirectJob {
   /// For softmax: rows of `buffer_pitch` floats, for each line of a batch or for each position.
   float* buffer = nullptr;
   std::int64_t buffer_pitch = 0;
-  std::int64_t batch = 1;  ///< Rows that are summed before they are written.
   bool streaming = false;
 
   static constexpr std::int64_t largest_batch = 8;
+  /// Rows that are summed before they are written.
+  std::int64_t batch() const {
+    return std::clamp<std::int64_t>(1024 / positions, 1, largest_batch);
+  }
+  /// Where a row's scale starts.
+  std::int64_t phase(std::int64_t line) const {
+    return period == 1 ? 0 : line % period * positions;
+  }
 };
 
 /// False, with nothing written, if the values need the general kernels. Rows never do.
@@ -48,14 +57,20 @@ class DirectLines {
   /// False if the block is left to the tiles.
   bool run_columns(const Call& call, Range lines) const;
 
+  /// Whether `apply` serves, as for batch normalization, whose lines are summed in tiles.
+  bool applies() const { return writer_ != nullptr; }
+  void apply(const Call& call, Range lines, Range positions, LineArrays factors) const;
+
  private:
-  DirectJob job_of(const Call& call, Range lines) const;
+  DirectJob job_of(const Call& call, Range lines, Range positions) const;
 
   const TilePlan& plan_;
   LineFormula formula_;
   std::array<SideTensor, 4> inputs_;
   std::array<SideTensor, 2> outputs_;
   DirectKernel kernel_ = nullptr;
+  NormKernels::Write writer_ = nullptr;
+  float alpha_ = 0;  // Of its activation.
 };
 
 }  // namespace treadle::detail::cpu

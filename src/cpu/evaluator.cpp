@@ -59,6 +59,11 @@ void gather(const std::byte* tensor, std::span<const Axis> axes, const OffsetTab
       const std::byte* from = tensor + outer.offset() * size;
       const std::int64_t* offsets = table.offsets.data() + phase;
       std::byte* to = packed;
+      // A block's inputs mostly lie together, and the next ones' after them.
+      for (std::int64_t i = 0; i < length * size; i += cache_line) {
+        __builtin_prefetch(from + offsets[i / size] * size + prefetch_distance);
+        __builtin_prefetch(to + i + prefetch_distance);
+      }
 #pragma GCC unroll 8
       for (std::int64_t i = 0; i < length; ++i) {
         std::memcpy(to + i * size, from + offsets[i] * size, size);
@@ -163,6 +168,15 @@ Real* Evaluator<Real>::direct_target(const Call& call, std::int64_t index,
     return nullptr;
   }
   return reinterpret_cast<Real*>(contiguous(call, program_.dst, index, count));
+}
+
+template <class Real>
+void Evaluator<Real>::expect(const Call& call, std::int64_t index, std::int64_t count) const {
+  if (!program_.is_dense(program_.dst)) return;
+  const int size = size_of(program_.dst.type);
+  const std::byte* first = call.locate(program_.dst) + index * size;
+  if (!is_line_aligned(first)) __builtin_prefetch(first);
+  if (!is_line_aligned(first + count * size)) __builtin_prefetch(first + count * size);
 }
 
 template <class Real>

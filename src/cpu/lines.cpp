@@ -121,6 +121,7 @@ class LinesRoutine final : public Routine {
   }
 
   void apply(const Job& job, Work& work, std::int64_t group, Range lines, Range split) const {
+    if (direct_.applies()) return direct_.apply(job.call, lines, split, work.factors);
     for_each_tile(split, [&](Range positions) {
       Tiles& tiles = work.tiles;
       if (!job.sums || !is_one_tile()) tiles.load(lines, positions, 1);

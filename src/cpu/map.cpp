@@ -12,6 +12,7 @@ namespace {
 constexpr std::int64_t task_work = 1 << 15;
 /// The most elements of small planes that are transposed at a time.
 constexpr std::int64_t planes_size = 2048;
+constexpr std::int64_t rows_ahead = 8;
 
 /// A step whose operand has the same `period` values over and over, for `stretch` flat indices.
 struct Repetition {
@@ -168,6 +169,7 @@ class MapRoutine final : public Routine {
         const std::int64_t length = joined ? rows * columns : columns;
         for (std::int64_t r = 0; r < (joined ? 1 : rows); ++r) {
           const std::int64_t start = corner + r * row_length;
+          evaluator.expect(call, start + rows_ahead * row_length, length);
           evaluator.for_each_block(call, start, start + length, [&](auto index, auto count) {
             evaluator.run(call, index, count, nullptr, turn.step, tile + r * pitch + index - start);
           });
@@ -265,6 +267,12 @@ class CopyRoutine final : public Routine {
         const std::int64_t count = std::min({left, source.run(), target.run()});
         // Streaming a short run would leave most of its cache lines half written.
         const auto copy = streaming_ && count * size >= 1024 ? device_.map.stream_copy : plain_copy;
+        if (count * size < 1024) {
+          for (std::int64_t i = 0; i < count * size; i += cache_line) {
+            __builtin_prefetch(from + source.offset() * size + i + prefetch_distance);
+            __builtin_prefetch(to + target.offset() * size + i + prefetch_distance);
+          }
+        }
         copy(to + target.offset() * size, from + source.offset() * size, count * size);
         source.advance(count);
         target.advance(count);

@@ -248,7 +248,7 @@ void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64
           HWY_UNROLL(4)
           for (int k = 0; k < 4; ++k) {
             const T* line = from + (column + k) * stride + row;
-            hwy::Prefetch(line + 4 * stride);
+            hwy::Prefetch(line + 12 * stride);
             quads[k] = load_as<float>(line);
           }
           transpose_quads(quads);

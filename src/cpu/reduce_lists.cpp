@@ -6,6 +6,8 @@
 
 namespace treadle::detail::cpu {
 
+Answer plan_group_norm_rows(const Planner& planner, const GroupNormProblem& problem);
+Answer plan_group_norm_rows(const Planner& planner, const GroupNormBackwardProblem& problem);
 Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem);
 Answer plan_group_norm_backward(const Planner& planner, const GroupNormBackwardProblem& problem);
 Answer plan_lines(const Planner& planner, const LineProblem& problem);
@@ -19,10 +21,12 @@ constexpr Entry<LineProblem> line_list[] = {
     {"composed", composed::plan_lines},
 };
 constexpr Entry<GroupNormProblem> group_norm_list[] = {
+    {"rows", plan_group_norm_rows},
     {"norm", plan_group_norm},
     {"composed", composed::plan_group_norm},
 };
 constexpr Entry<GroupNormBackwardProblem> group_norm_backward_list[] = {
+    {"rows", plan_group_norm_rows},
     {"norm", plan_group_norm_backward},
     {"composed", composed::plan_group_norm_backward},
 };

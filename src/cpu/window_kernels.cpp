@@ -6,8 +6,9 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
-#include "cpu/runs-inl.hpp"
+#include "cpu/activations-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -28,19 +29,26 @@ TREADLE_MATH void unrolled(const Visit& visit) {
 /// first of equal values wins, even if they are all -inf.
 template <Fold F>
 struct Folding {
-  Real value;
-  Real index;
+  /// A comparison's result is itself a NaN, so one instruction keeps track of a maximum's NaNs.
+  static constexpr bool flags_nans = F == Fold::max && HWY_TARGET == HWY_AVX2;
 
-  /// `tap` is a weight or a number, and `saved` holds the saved indices of `x`.
+  Real value;
+  Real index;  ///< Or with `flags_nans`, all bits once there is one.
+
+  /// `tap` is a weight or a number, and `saved` holds the saved indices of `x` in the same form.
   TREADLE_MATH void take(Real x, Real tap, Real saved) {
     if constexpr (F == Fold::sum) {
       value = multiply_add(x, tap, value);
     } else if constexpr (F == Fold::squares) {
       value = multiply_add(x, x, value);
+    } else if constexpr (flags_nans) {
+      value = at_least(x, value);
+      index = hn::VecFromMask(FloatTag(), hn::IsEitherNaN(index.v, x.v));
     } else if constexpr (F == Fold::max) {
       value = select(is_nan(x), x, at_least(value, x));
     } else if constexpr (F == Fold::select) {
-      value = value + Real(hn::IfThenElseZero((saved == tap).m, x.v));
+      const auto chosen = hn::RebindMask(FloatTag(), hn::Eq(bits_of(saved), bits_of(tap)));
+      value = value + Real(hn::IfThenElseZero(chosen, x.v));
     } else {
       take_if((x >= value) | is_nan(x), x, tap);
     }
@@ -60,11 +68,7 @@ struct Folding {
     }
   }
 
-  TREADLE_MATH void store(const FoldJob& job, std::int64_t place, Real denominator) const {
-    put((F == Fold::sum && job.divides ? value / denominator : value).v, job.out + place,
-        job.streams);
-    if constexpr (F == Fold::max_and_index) index.store(job.out_indices + place);
-  }
+  TREADLE_MATH Real result() const { return flags_nans ? Real(hn::Or(value.v, index.v)) : value; }
 
  private:
   TREADLE_MATH void take_if(Real::Mask wins, Real x, Real tap) {
@@ -72,6 +76,30 @@ struct Folding {
     index = select(wins, tap, index);
   }
 };
+
+/// Stores neighbouring vectors.
+template <Fold F, int N>
+TREADLE_MATH void store_all(Folding<F> (&all)[N], const FoldJob& job, std::int64_t place,
+                            Real denominator) {
+  if (F == Fold::sum && job.divides) {
+    unrolled<N>([&](int u) TREADLE_LAMBDA { all[u].value = all[u].value / denominator; });
+  }
+  const auto store = [&](bool streams) TREADLE_LAMBDA {
+    unrolled<N>([&](int u) TREADLE_LAMBDA {
+      put(all[u].result().v, job.out + place + u * lanes, streams);
+    });
+  };
+  if (job.streams) {
+    store(true);
+  } else {
+    if constexpr (N > 1) prefetch(job.coming + place, N * lanes);
+    store(false);
+  }
+  if constexpr (F == Fold::max_and_index) {
+    unrolled<N>([&](int u)
+                    TREADLE_LAMBDA { all[u].index.store(job.out_indices + place + u * lanes); });
+  }
+}
 
 /// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or 1, that cover `size` elements.
 /// The last overlaps the one before, if there is one.
@@ -103,9 +131,26 @@ TREADLE_MATH const Index* saved_at(const FoldJob& job, std::int64_t offset) {
   return static_cast<const Index*>(F == Fold::select ? job.in_indices : job.in) + offset;
 }
 
+/// Bytes are compared as integers, which saves converting them.
+template <class Index>
+TREADLE_MATH Real load_saved(const Index* from) {
+  if constexpr (std::is_same_v<Index, float>) {
+    return Real::load(from);
+  } else {
+    return from_bits(hn::PromoteTo(IntTag(), hn::LoadU(StorageTag<Index>(), from)));
+  }
+}
+
+template <class Index>
+TREADLE_MATH Real value_of(Tap tap) {
+  return std::is_same_v<Index, float> ? Real(tap.value)
+                                      : from_bits(ints(static_cast<int>(tap.value)));
+}
+
 /// Folds `size` contiguous elements at each of a few taps, which `next()` gives last to first.
 template <Fold F, int Count, class Index = float, class Next>
-TREADLE_MATH void fold_few(const FoldJob& job, int size, int place, float denominator, Next next) {
+TREADLE_MATH void fold_few(const FoldJob& job, int size, std::int64_t place, float denominator,
+                           Repeats repeats, Next next) {
   const float* in[Count];
   const Index* saved[Count];
   Real taps[Count];
@@ -113,18 +158,24 @@ TREADLE_MATH void fold_few(const FoldJob& job, int size, int place, float denomi
     const Tap tap = next();
     in[k] = job.in + tap.offset;
     saved[k] = saved_at<F, Index>(job, tap.offset);
-    taps[k] = tap.value;
+    taps[k] = value_of<Index>(tap);
   });
-  for_each_group<2>(size, [&](auto vectors, std::int64_t first) TREADLE_LAMBDA {
-    unrolled<decltype(vectors)::value>([&](int u) TREADLE_LAMBDA {
-      const std::int64_t at = first + u * lanes;
-      Folding<F> all{job.initial, 0.0F};
-      unrolled<Count>([&](int k) TREADLE_LAMBDA {
-        all.take(Real::load(in[k] + at), taps[k], load(saved[k] + at));
-      });
-      all.store(job, place + at, denominator);
-    });
-  });
+  for (std::int64_t i = 0, start = 0; i < repeats.count;
+       ++i, start += repeats.in_step, place += repeats.out_step) {
+    for_each_group<Count <= 3 && F != Fold::max_and_index ? 4 : 2>(
+        size, [&](auto vectors, std::int64_t first) TREADLE_LAMBDA {
+          constexpr int N = decltype(vectors)::value;
+          Folding<F> all[N];
+          unrolled<N>([&](int u) TREADLE_LAMBDA {
+            const std::int64_t at = start + first + u * lanes;
+            all[u] = {job.initial, 0.0F};
+            unrolled<Count>([&](int k) TREADLE_LAMBDA {
+              all[u].take(Real::load(in[k] + at), taps[k], load_saved(saved[k] + at));
+            });
+          });
+          store_all(all, job, place + first, denominator);
+        });
+  }
 }
 
 template <Fold F>
@@ -137,7 +188,7 @@ TREADLE_MATH Tap combined(Tap outer, Tap inner) {
 /// which keeps those of large windows accurate.
 template <Fold F, int N, bool ByRow, class Index = float>
 TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
-                            std::span<const Tap> across, std::int64_t at, int place,
+                            std::span<const Tap> across, std::int64_t at, std::int64_t place,
                             float denominator) {
   Folding<F> all[N];
   Real totals[N];
@@ -151,7 +202,8 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
       const float* in = job.in + tap.offset + at;
       const Index* saved = saved_at<F, Index>(job, tap.offset + at);
       unrolled<N>([&](int u) TREADLE_LAMBDA {
-        all[u].take(Real::load(in + u * lanes), tap.value, load(saved + u * lanes));
+        all[u].take(Real::load(in + u * lanes), value_of<Index>(tap),
+                    load_saved(saved + u * lanes));
       });
     }
     if constexpr (ByRow) {
@@ -161,27 +213,32 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
       });
     }
   }
-  unrolled<N>([&](int u) TREADLE_LAMBDA {
-    if constexpr (ByRow) all[u].value = totals[u];
-    all[u].store(job, place + at + u * lanes, denominator);
-  });
+  if constexpr (ByRow) unrolled<N>([&](int u) TREADLE_LAMBDA { all[u].value = totals[u]; });
+  store_all(all, job, place, denominator);
 }
 
 template <Fold F, class Index = float>
 HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
-                           std::span<const Tap> across, int size, int place, float denominator) {
+                           std::span<const Tap> across, int size, std::int64_t place,
+                           float denominator, Repeats repeats) {
   const FoldJob job = shared;
-  if constexpr (F == Fold::sum || F == Fold::squares) {
-    if (down.size() * across.size() > window::longest_sum) {
-      return for_each_group<4>(size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
-        fold_many<F, decltype(vectors)::value, true>(job, down, across, at, place, denominator);
-      });
+  const auto fold = [&](auto most, auto by_row) TREADLE_LAMBDA {
+    for (std::int64_t i = 0, start = 0; i < repeats.count;
+         ++i, start += repeats.in_step, place += repeats.out_step) {
+      for_each_group<decltype(most)::value>(
+          size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
+            fold_many<F, decltype(vectors)::value, decltype(by_row)::value, Index>(
+                job, down, across, start + at, place + at, denominator);
+          });
     }
+  };
+  if constexpr (F == Fold::sum || F == Fold::squares) {
+    if (down.size() * across.size() > window::longest_sum)
+      return fold(Constant<4>{}, std::true_type{});
   }
-  constexpr int most = F == Fold::max_and_index ? 4 : 8;  // What the registers hold.
-  for_each_group<most>(size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
-    fold_many<F, decltype(vectors)::value, false, Index>(job, down, across, at, place, denominator);
-  });
+  // As many as the registers hold.
+  fold(Constant < F == Fold::max_and_index || Folding<F>::flags_nans ? 4 : 8 > {},
+       std::false_type{});
 }
 
 // Jobs are copied, since the compiler must assume that a vector's store changes them.
@@ -190,14 +247,16 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
   const FoldJob job = shared;
   for (const TapLine row : job.rows->used()) {
     const std::span<const Tap> down = job.rows->taps_of(row);
-    for (const TapLine column : columns.used()) {
+    for (int w = 0; w < columns.size; ++w) {
+      const TapLine column = columns.lines[w];
+      const Repeats repeats = columns.repeats[w];
       job.lookahead->step();
       const std::span<const Tap> across = columns.taps_of(column);
       const int place = row.place + column.place;
       const float denominator = row.denominator * column.denominator;
       const int count = row.count * column.count;
       if (count == 0 || count > few_taps) {
-        fold_any<F, Index>(shared, down, across, channels, place, denominator);
+        fold_any<F, Index>(shared, down, across, channels, place, denominator, repeats);
         continue;
       }
       int i = row.count - 1;
@@ -210,10 +269,24 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
         return combined<F>(down[i], across[--j]);
       };
       with_count(count, [&](auto taps) TREADLE_LAMBDA {
-        fold_few<F, decltype(taps)::value, Index>(job, channels, place, denominator, next);
+        fold_few<F, decltype(taps)::value, Index>(job, channels, place, denominator, repeats, next);
       });
     }
   }
+}
+
+/// Folds `size` contiguous elements at each of a row's taps.
+template <Fold F>
+TREADLE_MATH void fold_row(const FoldJob& job, std::span<const Tap> down, int size, int place) {
+  int i = static_cast<int>(down.size());
+  if (i == 0 || i > few_taps) {
+    const Tap itself{0, 1};
+    return fold_any<F>(FoldJob(job), down, {&itself, 1}, size, place, 1, {});
+  }
+  const auto next = [&]() TREADLE_LAMBDA { return down[--i]; };
+  with_count(i, [&](auto taps) TREADLE_LAMBDA {
+    fold_few<F, decltype(taps)::value>(job, size, place, 1, {}, next);
+  });
 }
 
 template <Fold F>
@@ -222,19 +295,7 @@ HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
   job.divides = job.streams = false;
   const TapTable& rows = *job.rows;
   for (int r = 0; r < rows.size; r += rows.alike[r]) {
-    job.lookahead->step();
-    const std::span<const Tap> down = rows.taps_of(rows.lines[r]);
-    const int count = rows.lines[r].count;
-    if (count == 0 || count > few_taps) {
-      const Tap itself{0, 1};
-      fold_any<F>(FoldJob(job), down, {&itself, 1}, rows.alike[r] * size, r * size, 1);
-      continue;
-    }
-    int i = count;
-    const auto next = [&]() TREADLE_LAMBDA { return down[--i]; };
-    with_count(count, [&](auto taps) TREADLE_LAMBDA {
-      fold_few<F, decltype(taps)::value>(job, rows.alike[r] * size, r * size, 1, next);
-    });
+    fold_row<F>(job, rows.taps_of(rows.lines[r]), rows.alike[r] * size, r * size);
   }
 }
 
@@ -251,6 +312,8 @@ struct LaneReader {
       return Real::load(base);
     } else if constexpr (S == Spread::one_vector) {
       return hn::TableLookupLanes(hn::LoadU(tag, base), hn::IndicesFromVec(tag, order));
+    } else if constexpr (S == Spread::every_other) {
+      return hn::ConcatEven(tag, hn::LoadU(tag, base + lanes), hn::LoadU(tag, base));
     } else if constexpr (S == Spread::two_vectors) {
       return hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, base), hn::LoadU(tag, base + lanes),
                                       hn::IndicesFromVec(tag, order));
@@ -266,6 +329,7 @@ TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
     case Spread::in_order: return visit(Constant<Spread::in_order>{});
     case Spread::one_vector: return visit(Constant<Spread::one_vector>{});
     case Spread::two_vectors: return visit(Constant<Spread::two_vectors>{});
+    case Spread::every_other: return visit(Constant<Spread::every_other>{});
     default: return visit(Constant<Spread::far>{});
   }
 }
@@ -286,16 +350,27 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
     in[k] = job.in + columns.bases[j];
   });
   const Real denominator = Real::load(columns.denominators + v * lanes);
+  const Real reciprocal = quick_reciprocal(denominator);
   const TapLine* lines = job.rows->lines;
-  float* out = job.out + vector.place;
-  for (std::int64_t r = 0, at = 0; r < rows.count;
-       ++r, at += rows.in_pitch, out += rows.out_pitch) {
-    Folding<F> all{job.initial, 0.0F};
-    unrolled<Count>(
-        [&](int k) TREADLE_LAMBDA { all.take_present(readers[k](in[k] + at), taps[k], taps[k]); });
-    if (F == Fold::sum && job.divides) all.value = all.value / (denominator * lines[r].denominator);
-    all.value.store(out);
-  }
+  const auto fold = [&](auto is_full) TREADLE_LAMBDA {
+    float* out = job.out + vector.place;
+    HWY_UNROLL(2)
+    for (std::int64_t r = 0, at = 0; r < rows.count;
+         ++r, at += rows.in_pitch, out += rows.out_pitch) {
+      Folding<F> all{job.initial, 0.0F};
+      unrolled<Count>([&](int k) TREADLE_LAMBDA {
+        const Real x = readers[k](in[k] + at);
+        is_full ? all.take(x, taps[k], taps[k]) : all.take_present(x, taps[k], taps[k]);
+      });
+      if (F == Fold::sum && job.divides) {
+        all.value = job.has_small_denominators ? all.value * reciprocal * lines[r].reciprocal
+                                               : all.value / (denominator * lines[r].denominator);
+      }
+      all.result().store(out);
+    }
+  };
+  // A lane that lacks any tap lacks the last.
+  hn::AllTrue(FloatTag(), (taps[0] >= 0.0F).m) ? fold(std::true_type{}) : fold(std::false_type{});
 }
 
 /// One vector of N rows from row r on, which share the work of reading the table. If the fold is
@@ -331,7 +406,9 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
   const Real denominator = Real::load(columns.denominators + v * lanes);
   unrolled<N>([&](int u) TREADLE_LAMBDA {
     const int place = indexed ? rows[u].place : (r + u) * extent.out_pitch;
-    all[u].store(job, place + vector.place, denominator * (job.divides ? rows[u].denominator : 1));
+    Folding<F> one[] = {all[u]};
+    store_all(one, job, place + vector.place,
+              denominator * (job.divides ? rows[u].denominator : 1));
   });
 }
 
@@ -370,21 +447,54 @@ HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneR
   }
 }
 
+/// It goes row by row, so that the memory's work on one overlaps the arithmetic of the next.
+template <Spread S, int Count>
+HWY_NOINLINE void fold_lanes_first(const FoldJob& shared, const LaneTable& columns, LaneRows extent,
+                                   float* between) {
+  FoldJob job = shared;
+  const float* in = std::exchange(job.in, between);
+  job.divides = job.streams = false;
+  const std::int64_t vectors = columns.size;
+  float* next = between;
+  for (const TapLine& row : job.rows->used()) {
+    const std::span<const Tap> down = job.rows->taps_of(row);
+    for (; !down.empty() && next <= between + down.back().offset;
+         next += extent.out_pitch, in += extent.in_pitch) {
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        Folding<Fold::sum> all{job.initial, 0.0F};
+        unrolled<Count>([&](int k) TREADLE_LAMBDA {
+          const std::int64_t j = v * Count + k;
+          const LaneReader<S> read{hn::Load(IntTag(), columns.offsets + j * lanes)};
+          const Real x = read(in + columns.bases[j]);
+          const Real weight = Real::load(columns.values + j * lanes);
+          all.value =
+              hn::IfNegativeThenElse(weight.v, all.value.v, multiply_add(x, weight, all.value).v);
+        });
+        all.value.store(next + columns.vectors[v].place);
+      }
+      job.lookahead->step();
+    }
+    fold_row<Fold::sum>(job, down, extent.out_pitch, row.place);
+  }
+}
+
 template <Fold F>
 HWY_NOINLINE void fold_runs(const float* in, int runs, int length, float* out) {
   const Real identity = F == Fold::max ? -infinity : 0.0F;
   const int whole = length / lanes * lanes;
   const Real::Mask rest{hn::FirstN(FloatTag(), length - whole)};
   for (int run = 0; run < runs; ++run, in += length) {
-    Folding<F> even{select(rest, Real::load(in + whole), identity), 0.0F};
-    Folding<F> odd{whole % (2 * lanes) != 0 ? Real::load(in) : identity, 0.0F};
+    Folding<F> even{identity, 0.0F};
+    Folding<F> odd = even;
+    even.take(select(rest, Real::load(in + whole), identity), 1.0F, 0.0F);
+    if (whole % (2 * lanes) != 0) odd.take(Real::load(in), 1.0F, 0.0F);
     for (int at = whole % (2 * lanes); at < whole; at += 2 * lanes) {
       even.take(Real::load(in + at), 1.0F, 0.0F);
       odd.take(Real::load(in + at + lanes), 1.0F, 0.0F);
     }
-    even.take(odd.value, 1.0F, 0.0F);
+    even.take(odd.result(), 1.0F, 0.0F);
     if constexpr (F == Fold::max) {
-      const bool has_nan = !hn::AllFalse(FloatTag(), is_nan(even.value).m);
+      const bool has_nan = !hn::AllFalse(FloatTag(), is_nan(even.result()).m);
       out[run] = has_nan ? not_a_number : hn::ReduceMax(FloatTag(), even.value.v);
     } else {
       out[run] = hn::ReduceSum(FloatTag(), even.value.v);
@@ -449,8 +559,12 @@ void respond_run(window::Response response, const ResponseRun& given) {
     Real squares = x[0] * x[0];
     unrolled<ResponseRun::most_taps - 1>(
         [&](int k) TREADLE_LAMBDA { squares = multiply_add(x[k + 1], x[k + 1], squares); });
-    const Real base = multiply_add(squares, response.factor, response.k);
-    return x[0] * hn::IfThenZeroElse((base == infinity).m, usual_power(base).v);
+    // As in `usual_power`, but an exact first root takes fewer instructions, and serves infinity.
+    const Real root = sqrt(multiply_add(squares, response.factor, response.k));
+    const Real t = hn::ApproximateReciprocalSqrt(root.v);
+    const Real square = t * t;
+    const Real miss = hn::NegMulAdd(cut_at(root, 0x1p64F).v, square.v, Real(1.0F).v);
+    return x[0] * (square * t * multiply_add(multiply_add(miss, 1.875F, 1.5F), miss, 1.0F));
   };
   write_run(static_cast<T*>(run.dst), run.count, run.streaming, compute, run.dst_lead);
 }
@@ -480,34 +594,46 @@ void response_gradient(window::Response response, const float* x, const float* o
 }  // namespace
 
 WindowKernels make_window_kernels() {
-  return {.lanes = lanes,
-          .fold_channels =
-              [](Fold fold, const FoldJob& job, const TapTable& columns, int channels) {
-                if (job.has_byte_indices)
-                  return fold_channels<Fold::select, std::uint8_t>(job, columns, channels);
-                window::with_fold(fold, [&](auto f) {
-                  fold_channels<decltype(f)::value>(job, columns, channels);
-                });
-              },
-          .fold_rows =
-              [](Fold fold, const FoldJob& job, int size) {
-                if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size);
-                (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
-              },
-          .fold_lanes =
-              [](Fold fold, const FoldJob& job, const LaneTable& columns, LaneRows rows) {
-                window::with_fold(
-                    fold, [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, rows); });
-              },
-          .fold_runs =
-              [](Fold fold, const float* in, int runs, int length, float* out) {
-                (fold == Fold::max ? fold_runs<Fold::max> : fold_runs<Fold::sum>)(in, runs, length,
-                                                                                  out);
-              },
-          .respond = respond,
-          .response_terms = response_terms,
-          .response_gradient = response_gradient,
-          .respond_across = HWY_ARCH_X86 ? respond_across : nullptr};
+  return {
+      .lanes = lanes,
+      .fold_channels =
+          [](Fold fold, const FoldJob& job, const TapTable& columns, int channels) {
+            if (job.has_byte_indices)
+              return fold_channels<Fold::select, std::uint8_t>(job, columns, channels);
+            window::with_fold(
+                fold, [&](auto f) { fold_channels<decltype(f)::value>(job, columns, channels); });
+          },
+      .fold_rows =
+          [](Fold fold, const FoldJob& job, int size) {
+            if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size);
+            (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
+          },
+      .fold_lanes =
+          [](Fold fold, const FoldJob& job, const LaneTable& columns, LaneRows rows) {
+            window::with_fold(fold,
+                              [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, rows); });
+          },
+      .fold_lanes_first =
+          [](const FoldJob& job, const LaneTable& columns, LaneRows rows, float* between) {
+            const Spread widest =
+                *std::max_element(columns.spreads, columns.spreads + columns.size);
+            with_spread(widest, [&](auto spread) {
+              constexpr Spread S =
+                  std::clamp(decltype(spread)::value, Spread::one_vector, Spread::far);
+              (columns.vectors[0].count == 1
+                   ? fold_lanes_first<S, 1>
+                   : fold_lanes_first<S, LaneTable::most_early_taps>)(job, columns, rows, between);
+            });
+          },
+      .fold_runs =
+          [](Fold fold, const float* in, int runs, int length, float* out) {
+            (fold == Fold::max ? fold_runs<Fold::max> : fold_runs<Fold::sum>)(in, runs, length,
+                                                                              out);
+          },
+      .respond = respond,
+      .response_terms = response_terms,
+      .response_gradient = response_gradient,
+      .respond_across = HWY_ARCH_X86 ? respond_across : nullptr};
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

@@ -16,6 +16,14 @@ struct TapLine {
   int count;
   int place;  ///< Its offset among the outputs.
   float denominator;
+  float reciprocal = 1;  ///< Of a row's denominator.
+};
+
+/// A column stands for `count`, whose taps and places move on by these steps.
+struct Repeats {
+  int count = 1;
+  int in_step = 0;
+  int out_step = 0;
 };
 
 struct TapTable {
@@ -32,6 +40,7 @@ struct TapTable {
   /// For rows that are folded by lanes: how many from this one on can be taken together. Those of
   /// an indexed fold have as many taps, and others have the same taps, each a row further on.
   int alike[most_lines];
+  Repeats repeats[most_lines];  ///< For columns that are folded by channels.
   window::Tap taps[most_taps];
 };
 
@@ -40,11 +49,12 @@ struct LaneTable {
   static constexpr int most_row = 512;
   static constexpr int most_values = 4096;
   static constexpr int least_lanes = 4;
+  static constexpr int most_early_taps = 2;
   /// The value of a lane that lacks the tap. It stays negative when a row's number is added.
   static constexpr float absent = -0x1p30F;
 
   /// How the lanes' inputs lie, from their base on.
-  enum class Spread : std::uint8_t { in_order, one_vector, two_vectors, far };
+  enum class Spread : std::uint8_t { in_order, one_vector, two_vectors, far, every_other };
 
   int size = 0;
   TapLine vectors[most_row / least_lanes];
@@ -102,8 +112,12 @@ struct FoldJob {
   float* out_indices;
   const TapTable* rows;
   Lookahead* lookahead;
+  const float* coming;  ///< Loops that write in order ask for the memory here, at the same places.
   float initial;
   bool divides;
+  /// No row or column has a denominator above 6. Those reciprocals are so near that a product with
+  /// them is exact wherever the quotient is.
+  bool has_small_denominators;
   bool has_byte_indices;  ///< Only for `fold_channels`.
   bool streams;           ///< Store past the cache. Every vector of `out` is then aligned.
 };
@@ -139,6 +153,10 @@ struct WindowKernels {
   /// denominators.
   void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns,
                      LaneRows rows);
+  /// A sum that folds each input row along its lanes into `between`, just before the first row of
+  /// outputs reads it there. All vectors have as many taps, up to `LaneTable::most_early_taps`.
+  void (*fold_lanes_first)(const FoldJob& job, const LaneTable& columns, LaneRows rows,
+                           float* between);
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
   void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
 

@@ -12,9 +12,10 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
-int knob(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
+/// The most positions of a window, padding included.
+double extent(const window::Mapping& axis) {
+  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
+                             1);
 }
 
 bool is_contiguous(const Box& box, const BoxPitches& pitches) {
@@ -96,8 +97,11 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       initial(initial),
       wide(2 * shape[channels].outputs() > kernels.lanes),
       lanes_first(!wide && fold == Fold::sum && !shape.divides() &&
+                  window::most_taps(shape[width]) <= LaneTable::most_early_taps &&
                   shape[depth].outputs() * shape[height].outputs() >
                       shape[depth].inputs() * shape[height].inputs()),
+      has_small_denominators(
+          std::max(extent(shape[depth]) * extent(shape[height]), extent(shape[width])) <= 6),
       vector_step(kernels.lanes) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
@@ -124,12 +128,16 @@ bool FoldPlan::holds(const Tile& tile) const {
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
                                           const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
-  const auto choose = [&] {
-    const auto fits = [&](const Tile& tile) {
-      return tile.output_rows() * tile.output_row_size() <=
-                 (wide ? most_tile_outputs : knob("OUT", 2048)) &&
-             (wide || tile.input_rows() * tile.input_row_size() <= knob("IN", 8192)) &&
-             holds(tile) && (!also || also(tile));
+  const auto choose = [&](std::int64_t least_rows = 1) {
+    // Loops that go once over their outputs don't need them in the first-level cache.
+    const int most = in_place || lanes_first ? most_tile_outputs : most_tile_outputs / 2;
+    const auto fits = [&](Tile tile) {
+      if (tile.outputs[height] < least_rows) {
+        tile.outputs[height] = least_rows;
+        tile.inputs[height] = window::span(shape[height], least_rows);
+      }
+      return tile.output_rows() * tile.output_row_size() <= most && holds(tile) &&
+             (!also || also(tile));
     };
     // What is read in place twice comes from the cache, and long runs matter more.
     return window::choose_tile(
@@ -144,7 +152,11 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     }
     in_place = false;
   }
-  return choose();
+  const std::optional<Tile> tile = choose();
+  if (!tile || wide || lanes_first || tile->outputs[width] == shape[width].outputs()) return tile;
+  // Rows that are cut anyway are cut shorter, so that enough of them share a vector's taps.
+  constexpr std::int64_t enough_rows = 16;
+  return choose(std::min(enough_rows, shape[height].outputs())).value_or(*tile);
 }
 
 bool TileFolder::has_same_taps(int axis, const Box& out) const {
@@ -184,7 +196,7 @@ const Box& TileFolder::aim(const Box& out) {
   }
   if (!same_rows) list_rows();
   if (!same_columns) list_columns();
-  if (!same_columns && !plan_.wide) list_lanes();
+  if (!same_columns) plan_.wide ? join_columns() : list_lanes();
   return in_;
 }
 
@@ -198,7 +210,7 @@ void TileFolder::list_rows() {
     for (int h = 0; h < out_.count[height]; ++h, ++lines) {
       const auto [count, denominator] = source.list_row(plan_.shape, indexed, out_.start[depth] + d,
                                                         out_.start[height] + h, rows_.taps + taps);
-      rows_.lines[lines] = {taps, count, lines * row_size, denominator};
+      rows_.lines[lines] = {taps, count, lines * row_size, denominator, 1 / denominator};
       taps += count;
     }
   }
@@ -211,7 +223,7 @@ void TileFolder::list_rows() {
   for (int i = taps; i < taps * out_.count[planes]; ++i) {
     rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
   }
-  if (!plan_.wide) group_rows();
+  if (!plan_.wide && !plan_.lanes_first) group_rows();
 }
 
 void TileFolder::group_rows() {
@@ -224,12 +236,11 @@ void TileFolder::group_rows() {
   const auto follows = [&](window::Tap a, window::Tap b) {
     return indexed || (b.offset == a.offset + pitches_[height] && b.value == a.value);
   };
-  rows_.alike[rows_.size - 1] = row_groups_ = 1;
+  rows_.alike[rows_.size - 1] = 1;
   for (int r = rows_.size - 2; r >= 0; --r) {
     const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
                                          rows_.taps_of(rows_.lines[r + 1]), follows);
     rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
-    row_groups_ += same ? 0 : 1;
   }
 }
 
@@ -241,6 +252,36 @@ void TileFolder::list_columns() {
         plan_.shape, window::is_indexed(plan_.fold), out_.start[width] + w, columns_.taps + taps);
     columns_.lines[w] = {taps, count, w * out_.count[channels], denominator};
     taps += count;
+  }
+}
+
+void TileFolder::join_columns() {
+  // Outputs that spill must stay in order, and a few streams are all that the cache can follow.
+  constexpr int longest_period = 4;
+  const std::int64_t period = window::period(plan_.shape[width]);
+  const bool joins = period <= longest_period && !spills();
+  int open[longest_period] = {-1, -1, -1, -1};  // The last line of each phase.
+  const int count = std::exchange(columns_.size, 0);
+  for (int w = 0; w < count; ++w) {
+    const TapLine line = columns_.lines[w];
+    int& last = open[joins ? w % period : 0];
+    if (joins && last >= 0 && line.count > 0) {
+      const TapLine first = columns_.lines[last];
+      Repeats& repeats = columns_.repeats[last];
+      const int shift = columns_.taps[line.first].offset - columns_.taps[first.first].offset;
+      const auto follows = [&](window::Tap a, window::Tap b) {
+        return b.offset == a.offset + shift && b.value == a.value;
+      };
+      if (line.denominator == first.denominator &&
+          (repeats.count == 1 || shift == repeats.count * repeats.in_step) &&
+          std::ranges::equal(columns_.taps_of(first), columns_.taps_of(line), follows)) {
+        if (repeats.count++ == 1) repeats = {2, shift, line.place - first.place};
+        continue;
+      }
+    }
+    last = columns_.size++;
+    columns_.lines[last] = line;
+    columns_.repeats[last] = {};
   }
 }
 
@@ -257,7 +298,7 @@ void TileFolder::list_lanes() {
     const int used = place + lanes < row_size ? plan_.vector_step : std::min(lanes, row_size);
     const TapLine* column[granule];
     int channel[granule];
-    int count = 0;
+    int count = plan_.lanes_first ? static_cast<int>(window::most_taps(plan_.shape[width])) : 0;
     std::fill_n(lanes_.denominators + v * lanes, lanes, 1.0F);
     for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used;
          ++i) {
@@ -272,6 +313,7 @@ void TileFolder::list_lanes() {
     }
     lanes_.vectors[v] = {next, count, place, 1};
     lanes_.spreads[v] = in_order;
+    bool skips = !plan_.lanes_first;
 
     for (int j = 0; j < count; ++j, ++next) {
       std::int32_t* offsets = lanes_.offsets + next * lanes;
@@ -285,17 +327,19 @@ void TileFolder::list_lanes() {
       int farthest = 0;
       bool ordered = true;
       for (int i = 0; i < lanes; ++i) {
+        skips = skips && (offsets[i] == none || offsets[i] == base + 2 * i);
         ordered = ordered && (offsets[i] == none || offsets[i] == base + i);
         offsets[i] = offsets[i] == none ? 0 : offsets[i] - base;
         farthest = std::max(farthest, offsets[i]);
       }
-      lanes_.bases[next] = base;
+      lanes_.bases[next] = base == none ? 0 : base;
       const LaneTable::Spread spread = ordered                ? in_order
                                        : farthest < lanes     ? one_vector
                                        : farthest < 2 * lanes ? two_vectors
                                                               : far;
       lanes_.spreads[v] = std::max(lanes_.spreads[v], spread);
     }
+    if (skips && lanes_.spreads[v] != in_order) lanes_.spreads[v] = every_other;
   }
 }
 
@@ -318,7 +362,8 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
   for (int axis = moves_by_planes(out) ? dimensions : 0; axis < dimensions; ++axis)
     in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
-  if (const Access* cached = dst.cached()) {
+  // The loops along channels and whole rows ask for the outputs themselves.
+  if (const Access* cached = plan_.wide || plan_.folds_rows_apart() ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
@@ -330,46 +375,45 @@ bool TileFolder::spills() const {
 void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
-  FoldJob job{in,
-              in_indices,
-              out,
-              out_indices,
-              &rows_,
-              &lookahead_,
-              plan_.initial,
-              plan_.shape.divides(),
-              plan_.in_place && plan_.fold == Fold::select,
-              streams};
+  FoldJob job{.in = in,
+              .in_indices = in_indices,
+              .out = out,
+              .out_indices = out_indices,
+              .rows = &rows_,
+              .lookahead = &lookahead_,
+              .coming = out + prefetch_distance / sizeof(float),
+              .initial = plan_.initial,
+              .divides = plan_.shape.divides(),
+              .has_small_denominators = plan_.has_small_denominators,
+              .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
+              .streams = streams};
   Fold fold = plan_.fold;
   if (plan_.wide) {
     lookahead_.spread_over(rows_.size * columns_.size);
     return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
   }
-  const bool has_rows = !window::is_indexed(fold) &&
-                        !(plan_.shape[depth].is_identity() && plan_.shape[height].is_identity());
-  lookahead_.spread_over(lanes_.size + (has_rows ? row_groups_ : 0));
-  LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
-  if (!has_rows) return kernels.fold_lanes(fold, job, lanes_, rows);
-  FoldJob second = job;
-  second.in = job.out = half_folded_.values;
+  const LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
   if (plan_.lanes_first) {
-    rows.count = in_.count[planes] * in_.count[depth] * in_.count[height];
-    kernels.fold_lanes(fold, job, lanes_, rows);
-    kernels.fold_rows(fold, second, rows.out_pitch);
-  } else {
-    kernels.fold_rows(fold, job, rows.in_pitch);
-    kernels.fold_lanes(fold == Fold::squares ? Fold::sum : fold, second, lanes_, rows);
+    lookahead_.spread_over(std::max(in_.count[planes] * in_.count[depth] * in_.count[height], 1));
+    return kernels.fold_lanes_first(job, lanes_, rows, half_folded_.values);
   }
+  lookahead_.spread_over(lanes_.size);
+  if (plan_.folds_rows_apart()) {
+    job.out = half_folded_.values;
+    job.coming = out;
+    kernels.fold_rows(fold, job, rows.in_pitch);
+    job.in = std::exchange(job.out, out);
+    if (fold == Fold::squares) fold = Fold::sum;
+  }
+  kernels.fold_lanes(fold, job, lanes_, rows);
 }
 
 TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& tile)
     : threads_(device.threads),
       shape_(plan.shape),
       tile_(tile),
-      // A table of lanes is dear, so the tiles that share one follow each other.
-      order_(plan.wide ? (knob("HF", 1) && plan.in_place
-                              ? decltype(order_){channels, height, width, depth, planes}
-                              : decltype(order_){channels, width, height, depth, planes})
+      // The columns' table is dear, so the tiles that share one follow each other.
+      order_(plan.wide ? decltype(order_){channels, height, width, depth, planes}
                        : decltype(order_){channels, planes, height, depth, width}),
       tiles_(window::tile_count(shape_, tile)) {
   for (int axis = 0; axis < dimensions; ++axis)

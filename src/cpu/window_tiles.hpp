@@ -12,7 +12,7 @@
 namespace treadle::detail::cpu {
 
 inline constexpr int most_tile_inputs = 8192;
-inline constexpr int most_tile_outputs = 4096;
+inline constexpr int most_tile_outputs = 8192;
 
 /// With room for the vectors that reach past its end.
 template <int Size>
@@ -104,6 +104,12 @@ struct FoldPlan {
   std::optional<window::Tile> choose_tile(
       bool is_f32, const std::function<bool(const window::Tile&)>& also = {});
 
+  /// Whether a tile that is not `wide` takes one pass for its rows and one for its lanes.
+  bool folds_rows_apart() const {
+    return !window::is_indexed(fold) &&
+           !(shape[window::depth].is_identity() && shape[window::height].is_identity());
+  }
+
   WindowKernels kernels;
   window::Shape shape;
   window::Fold fold;
@@ -112,6 +118,7 @@ struct FoldPlan {
   bool wide;
   /// Not `wide`, and rows multiply: the fewer are folded along their lanes, and then together.
   bool lanes_first;
+  bool has_small_denominators;  ///< See `FoldJob`.
   bool in_place = false;
   /// How far apart the vectors of a row start.
   int vector_step;
@@ -139,13 +146,13 @@ class TileFolder {
   void list_rows();
   void group_rows();
   void list_columns();
+  void join_columns();
   void list_lanes();
 
   const FoldPlan& plan_;
   window::Box out_{};
   window::Box in_{};
   std::array<int, window::dimensions> pitches_{};  // Of what the taps are read from.
-  int row_groups_ = 0;                             // Of rows that are alike.
   TapTable rows_;
   TapTable columns_;
   LaneTable lanes_;

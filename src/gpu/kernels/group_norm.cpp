@@ -1,130 +1,8 @@
 #include <optional>
 
-#include "gpu/kernels/chain.hpp"
-#include "gpu/kernels/norm_tile.hpp"
+#include "gpu/kernels/norm_access.hpp"
 
 namespace treadle::detail::gpu {
-
-/// Source and destination of one floating-point type, with a common activation.
-template <class T, bool Whole>
-struct TypedAccess {
-  static constexpr int lanes = vector_bytes / sizeof(T);
-  static constexpr int batch = Whole ? 4 : 2;
-  static constexpr int write_batch = batch;
-  static constexpr bool whole = Whole;
-  using Loaded = Raw<sizeof(T), lanes>;
-
-  NormTensor dst;
-  CommonActivation activation;
-
-  static TREADLE_DEVICE float element(const std::byte* at) {
-    return *reinterpret_cast<const T*>(at);
-  }
-  template <class Walk>
-  static TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
-                                    Reuse reuse) {
-    return walk.template read<sizeof(T)>(from, i, reuse);
-  }
-  static TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& raw) { return widen<T>(raw); }
-
-  /// Returns the function that finishes and stores the thread's vector number i.
-  template <class Walk>
-  TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, &walk, to = walk.track(dst)](int i, Lanes<float, lanes> y) {
-      activation.apply<sizeof(T) == 2>(y);
-      walk.write(to, i, narrow<T>(y));
-    };
-  }
-};
-
-/// The same for channels last that are not whole vectors. A thread has one channel, so a
-/// sub-group's elements are still neighbours, and none needs a mask.
-template <class T>
-struct ElementAccess {
-  static constexpr int lanes = 1;
-  static constexpr int batch = 16;
-  static constexpr int write_batch = batch;
-  static constexpr bool whole = true;
-  using Loaded = T;
-
-  NormTensor dst;
-  CommonActivation activation;
-
-  static TREADLE_DEVICE float element(const std::byte* at) {
-    return *reinterpret_cast<const T*>(at);
-  }
-  template <class Walk>
-  static TREADLE_DEVICE T read(const Walk&, const typename Walk::Track& from, int i, Reuse) {
-    return *reinterpret_cast<const T*>(from.first + i * from.step);
-  }
-  static TREADLE_DEVICE Lanes<float, 1> values(T x) { return {{x}}; }
-
-  template <class Walk>
-  TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, to = walk.track(dst)](int i, Lanes<float, 1> y) {
-      activation.apply<sizeof(T) == 2>(y);
-      *reinterpret_cast<T*>(to.first + i * to.step) = T(y[0]);
-    };
-  }
-};
-
-/// Any epilogue, and a source of 16-bit floats if `Halves`, or else of any type.
-template <bool Halves>
-struct ChainAccess {
-  static constexpr int lanes = Halves ? 8 : 4;
-  static constexpr int batch = 2;
-  static constexpr int write_batch = 1;  // So that the chain's code is there once.
-  static constexpr bool whole = false;
-  /// The elements as they lie in memory, so that a load need not be waited for.
-  using Loaded = Raw<4, 4>;
-
-  BoundChain<InlineTable, false> chain;
-  DType src_type;
-  /// An operand of the chain whose offsets are the flat indices, or null.
-  const std::byte* dense_operand;
-  int operand_size;
-
-  TREADLE_DEVICE float element(const std::byte* at) const {
-    return with_common_type(src_type, [&](auto t) {
-      return static_cast<float>(*reinterpret_cast<const typename decltype(t)::type*>(at));
-    });
-  }
-  template <class Visit>
-  TREADLE_DEVICE auto with_own_size(const Visit& visit) const {
-    if constexpr (Halves) {
-      return visit(Constant<2>{});
-    } else {
-      return src_type == DType::f32 || src_type == DType::s32 ? visit(Constant<4>{})
-                                                              : visit(Constant<1>{});
-    }
-  }
-  template <class Walk>
-  TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
-                             Reuse reuse) const {
-    if (reuse == Reuse::never && dense_operand != nullptr) {
-      const Window<lanes> window = walk.window(i);
-      prefetch(dense_operand + (window.start + window.first) * operand_size);
-    }
-    return with_own_size([&](auto size) {
-      const auto raw = walk.template read<decltype(size)::value>(from, i, reuse);
-      Loaded loaded{};
-      unrolled<sizeof(raw) / 4>([&](int word) { loaded.words[word] = raw.words[word]; });
-      return loaded;
-    });
-  }
-  TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& loaded) const {
-    return with_own_size([&](auto size) {
-      Raw<decltype(size)::value, lanes> raw;
-      unrolled<sizeof(raw) / 4>([&](int word) { raw.words[word] = loaded.words[word]; });
-      return widen(raw, src_type);
-    });
-  }
-
-  template <class Walk>
-  TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, &walk](int i, Lanes<float, lanes> y) { chain.run(y, walk.window(i)); };
-  }
-};
 
 /// Values whose squares overflow are multiplied by this first.
 inline constexpr float shrink = 0x1p-86F;
@@ -367,11 +245,13 @@ namespace {
 class GroupNormRoutine final : public Routine {
  public:
   GroupNormRoutine(const GroupNormProblem& problem, NormLayout layout, const NormTiling& tiling,
-                   std::optional<CommonActivation> activation, bool by_elements)
+                   std::optional<CommonActivation> activation,
+                   const std::optional<NormEpilogue>& epilogue, bool by_elements)
       : slots_(problem),
         layout_(std::move(layout)),
         tiling_(tiling),
         activation_(activation),
+        epilogue_(epilogue),
         by_elements_(by_elements),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
@@ -404,9 +284,10 @@ class GroupNormRoutine final : public Routine {
  private:
   void start(const Call& call, const GroupNormArguments& arguments) const {
     // The launch that only sums has no use for an epilogue.
-    if (!activation_ && (arguments.phase != Phase::sum || is_integer(type_))) {
-      return arguments.src.size == 2 ? start(call, arguments, chain_access<true>(call))
-                                     : start(call, arguments, chain_access<false>(call));
+    if (epilogue_ && (arguments.phase != Phase::sum || is_integer(type_))) {
+      const NormEpilogue bound = epilogue_->bound(layout_.epilogue, call);
+      return arguments.src.size == 2 ? start(call, arguments, ChainAccess<true>{bound, type_})
+                                     : start(call, arguments, ChainAccess<false>{bound, type_});
     }
     const NormTensor& src = arguments.src;
     const NormTensor dst = activation_ && layout_.dst
@@ -425,18 +306,6 @@ class GroupNormRoutine final : public Routine {
     });
   }
 
-  template <bool Halves>
-  ChainAccess<Halves> chain_access(const Call& call) const {
-    const Program& program = layout_.epilogue;
-    ChainAccess<Halves> access{bind_inline<false>(program, call), type_, nullptr, 0};
-    for (const Step& step : program.steps) {
-      if (!step.has_operand() || !program.is_dense(step.operand)) continue;
-      access.dense_operand = call.locate(step.operand);
-      access.operand_size = size_of(step.operand.type);
-    }
-    return access;
-  }
-
   template <class Access>
   void start(const Call& call, const GroupNormArguments& arguments, const Access& access) const {
     layout_.src.channels_last ? start(call, GroupNormKernel<true, Access>{arguments, access})
@@ -451,7 +320,8 @@ class GroupNormRoutine final : public Routine {
   GroupNormSlots slots_;
   NormLayout layout_;
   NormTiling tiling_;
-  std::optional<CommonActivation> activation_;  // Set if no chain is needed.
+  std::optional<CommonActivation> activation_;
+  std::optional<NormEpilogue> epilogue_;  // Set if that is not.
   bool by_elements_;
   DType type_;
   DType parameter_type_;
@@ -466,8 +336,10 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
   const DType type = problem.desc(problem.src).dtype();
   CommonActivation activation;
   const bool typed = type <= DType::f16 && layout.dst && activation.take(layout.epilogue.steps);
-  if (!typed && !InlineTable::holds(layout.epilogue)) {
-    return "the post-ops don't fit in a kernel's arguments";
+  std::optional<NormEpilogue> epilogue;
+  if (!typed) epilogue = NormEpilogue::of(layout.epilogue, problem, layout.src.channels_last);
+  if (!typed && !epilogue) {
+    return "the post-ops are too many, or the spatial axes of one of their tensors don't merge";
   }
   if (!typed && scheme == Sharing::cluster) return "with these post-ops, two launches are faster";
   const int lanes = size_of(type) == 2 ? 8 : 4;
@@ -482,7 +354,7 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
   }
   return std::make_unique<GroupNormRoutine>(problem, std::move(layout), tiling,
                                             typed ? std::optional(activation) : std::nullopt,
-                                            by_elements);
+                                            epilogue, by_elements);
 }
 
 }  // namespace treadle::detail::gpu
