@@ -33,7 +33,7 @@ TEST_P(Problems, Sum) { check_hard("sum.txt", {"sum", "map", "composed"}, {"map"
 
 TEST_P(Problems, Reorder) {
   check_hard("reorder.txt", {"convert", "transpose", "map", "composed"},
-             {"copy", "map", "composed"});
+             {"copy", "transpose", "map", "composed"});
 }
 
 TEST_P(Problems, GroupNorm) {

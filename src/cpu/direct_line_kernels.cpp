@@ -84,7 +84,9 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
                        reinterpret_cast<const std::byte*>(dy(first + count))},
                       (32 * sizeof(T) + passes - 1) / passes};
     for (std::int64_t i = 0, line = first; i < count; ++i, ++line) {
-      const LineTile tile{.positions = job.positions, .scale = job.scale + job.phase(line)};
+      // A strip loads a scale and a shift even for the formulas that ignore them.
+      const float* scale = job.scale != nullptr ? job.scale + job.phase(line) : job.buffer;
+      const LineTile tile{.positions = job.positions, .scale = scale, .shift = scale};
       Upcoming own = upcoming;
       Strip<false, Math::has_dy ? 2 : 1, T> strip(tile, x(line), dy(line),
                                                   job.buffer + i * job.buffer_pitch, own);

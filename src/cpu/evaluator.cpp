@@ -171,15 +171,6 @@ Real* Evaluator<Real>::direct_target(const Call& call, std::int64_t index,
 }
 
 template <class Real>
-void Evaluator<Real>::expect(const Call& call, std::int64_t index, std::int64_t count) const {
-  if (!program_.is_dense(program_.dst)) return;
-  const int size = size_of(program_.dst.type);
-  const std::byte* first = call.locate(program_.dst) + index * size;
-  if (!is_line_aligned(first)) __builtin_prefetch(first);
-  if (!is_line_aligned(first + count * size)) __builtin_prefetch(first + count * size);
-}
-
-template <class Real>
 const Real* Evaluator<Real>::fetch(const Call& call, int step, std::int64_t index,
                                    std::int64_t count, Real* buffer) const {
   const Access& access = program_.steps[step].operand;

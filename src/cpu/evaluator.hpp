@@ -72,9 +72,6 @@ class Evaluator {
   /// The block's place in the destination, if it can be computed right there.
   Real* direct_target(const Call& call, std::int64_t index, std::int64_t count) const;
 
-  /// Asks for the cache lines that a run of the destination shares with its neighbours.
-  void expect(const Call& call, std::int64_t index, std::int64_t count) const;
-
   /// Ends a task.
   void finish() const {
     if (streaming_) map_.fence();

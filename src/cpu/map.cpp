@@ -4,6 +4,8 @@
 
 #include "core/map_problem.hpp"
 #include "cpu/evaluator.hpp"
+#include "cpu/transpose_kernels.hpp"
+#include "cpu/transposed_tiles.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -12,7 +14,6 @@ namespace {
 constexpr std::int64_t task_work = 1 << 15;
 /// The most elements of small planes that are transposed at a time.
 constexpr std::int64_t planes_size = 2048;
-constexpr std::int64_t rows_ahead = 8;
 
 /// A step whose operand has the same `period` values over and over, for `stretch` flat indices.
 struct Repetition {
@@ -132,49 +133,20 @@ class MapRoutine final : public Routine {
   void run_tiles(const Call& call, const Evaluator<Real>& evaluator,
                  const Transposition& turn) const {
     const Program& program = evaluator.program();
-    const Access& operand = program.steps[turn.step].operand;
-    const auto transpose = evaluator.kernels().transpose(operand.type);
-
-    // A tile has 128 rows of 512 bytes of the destination, unless the tensor is narrow one way.
-    const std::int64_t usual_width = 512 / std::max(size_of(program.dst.type), 2);
-    const std::int64_t tile_size = 128 * usual_width;
-    std::int64_t width = std::min(turn.columns, usual_width);
-    const std::int64_t height = std::min(turn.rows, tile_size / width / 16 * 16);
-    width = std::min(turn.columns, std::max(width, tile_size / height / granule * granule));
-    const bool joined = width == turn.columns && turn.middle == 1 && width < 2 * granule;
-    // A pitch that is no power of two spreads a column over the cache's sets.
-    const std::int64_t pitch = joined ? width : width + 16;
-    const std::int64_t across = divide_up(turn.columns, width);
-    const std::int64_t down = divide_up(turn.rows, height);
-    const std::int64_t row_length = turn.columns * turn.middle;
-    const std::int64_t tiles = program.count / turn.columns / turn.rows * across * down;
-    const std::int64_t batch = std::max<std::int64_t>(1, tile_size / (width * height));
-
-    threads_.run(divide_up(tiles, batch), [&](std::int64_t task) {
-      const auto storage = std::make_unique_for_overwrite<Real[]>(height * pitch + 2 * granule);
+    const auto transpose = evaluator.kernels().transpose(program.steps[turn.step].operand.type);
+    // A tile has 128 rows of 512 bytes of the destination.
+    const TransposedTiles tiles(program, turn, 128, 512 / std::max(size_of(program.dst.type), 2));
+    threads_.run(tiles.tasks(), [&](std::int64_t task) {
+      const auto storage = std::make_unique_for_overwrite<Real[]>(tiles.room());
       Real* tile = align_to_line(storage.get());
-      for (std::int64_t i = task * batch; i < std::min(tiles, (task + 1) * batch); ++i) {
-        const std::int64_t column = i % across * width;
-        const std::int64_t middle = i / across % turn.middle;
-        const std::int64_t row = i / across / turn.middle % down * height;
-        const std::int64_t outer = i / across / turn.middle / down;
-        const std::int64_t corner =
-            (outer * turn.rows + row) * row_length + middle * turn.columns + column;
-        const std::int64_t rows = std::min(height, turn.rows - row);
-        const std::int64_t columns = std::min(width, turn.columns - column);
-        const std::int64_t offset = Cursor(program.axes_of(operand), corner).offset();
-        transpose(call.locate(operand) + offset * size_of(operand.type), turn.column_stride, tile,
-                  pitch, rows, columns);
-
-        const std::int64_t length = joined ? rows * columns : columns;
-        for (std::int64_t r = 0; r < (joined ? 1 : rows); ++r) {
-          const std::int64_t start = corner + r * row_length;
-          evaluator.expect(call, start + rows_ahead * row_length, length);
-          evaluator.for_each_block(call, start, start + length, [&](auto index, auto count) {
-            evaluator.run(call, index, count, nullptr, turn.step, tile + r * pitch + index - start);
-          });
-        }
-      }
+      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
+        transpose(src, turn.column_stride, tile, tiles.pitch(), rows, columns);
+      };
+      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
+        evaluator.for_each_block(call, start, start + length, [&](auto index, auto count) {
+          evaluator.run(call, index, count, nullptr, turn.step, tile + place + index - start);
+        });
+      });
       evaluator.finish();
     });
   }
@@ -244,6 +216,8 @@ class MapRoutine final : public Routine {
   std::optional<Blocks> last_blocks_;
 };
 
+void plain_copy(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
+
 class CopyRoutine final : public Routine {
  public:
   CopyRoutine(const CpuDevice& device, const MapProblem& problem)
@@ -283,10 +257,6 @@ class CopyRoutine final : public Routine {
   }
 
  private:
-  static void plain_copy(void* to, const void* from, std::size_t bytes) {
-    std::memcpy(to, from, bytes);
-  }
-
   const CpuDevice& device_;
   Program program_;
   bool streaming_;
@@ -306,6 +276,38 @@ Answer plan_copy(const Planner& planner, const MapProblem& problem) {
     }
   }
   return std::make_unique<CopyRoutine>(device_of(planner), problem);
+}
+
+// 16-bit elements that are only copied need not be widened, which halves a tile and its shuffles.
+Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
+  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits ||
+      size_of(problem.passes[0].dst.type) != 2) {
+    return "it is not a plain copy of 16-bit elements in whole blocks";
+  }
+  const Program& pass = problem.passes[0];
+  const Transposition turn = find_transposition(pass);
+  if (turn.step < 0 || turn.rows < 16 || turn.columns < 16 || !pass.is_dense(pass.dst)) {
+    return "it does not transpose 16 by 16 elements or more into a dense tensor";
+  }
+  const CpuDevice& device = device_of(planner);
+  return routine_of([&device, pass, turn, transpose = short_transpose(device.target),
+                     streaming =
+                         device.should_stream(bytes_moved(problem.tensors))](const Call& call) {
+    const TransposedTiles tiles(pass, turn, 256, 256);
+    auto* dst = reinterpret_cast<std::uint16_t*>(call.locate(pass.dst));
+    device.threads.run(tiles.tasks(), [&](std::int64_t task) {
+      const auto storage = std::make_unique_for_overwrite<std::uint16_t[]>(tiles.room());
+      std::uint16_t* tile = align_to_line(storage.get());
+      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
+        transpose(reinterpret_cast<const std::uint16_t*>(src), turn.column_stride, tile,
+                  tiles.pitch(), rows, columns);
+      };
+      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
+        (streaming ? device.map.stream_copy : plain_copy)(dst + start, tile + place, 2 * length);
+      });
+      if (streaming) device.map.fence();
+    });
+  });
 }
 
 Answer plan_map(const Planner& planner, const MapProblem& problem) {

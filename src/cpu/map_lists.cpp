@@ -7,6 +7,7 @@
 namespace treadle::detail::cpu {
 
 Answer plan_copy(const Planner& planner, const MapProblem& problem);
+Answer plan_transpose(const Planner& planner, const MapProblem& problem);
 Answer plan_map(const Planner& planner, const MapProblem& problem);
 Answer plan_concat_rows(const Planner& planner, const ConcatProblem& problem);
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr Entry<MapProblem> map_list[] = {
     {"copy", plan_copy},
+    {"transpose", plan_transpose},
     {"map", plan_map},
     {"composed", composed::plan_map},
 };

@@ -167,13 +167,15 @@ TREADLE_MATH void transpose_quads(Real (&rows)[4]) {
 }
 
 template <int Quad = 0>
-TREADLE_MATH void store_quads(const Real (&rows)[4], float* out, std::int64_t pitch) {
+TREADLE_MATH void store_quads(const Real (&rows)[4], float* out, std::int64_t pitch,
+                              std::int64_t count = Real::lanes) {
   HWY_UNROLL(4)
   for (int i = 0; i < 4; ++i) {
+    if (4 * Quad + i >= count) return;
     hn::StoreU(hn::ExtractBlock<Quad>(rows[i].v), hn::Full128<float>(),
                out + (4 * Quad + i) * pitch);
   }
-  if constexpr (4 * Quad + 4 < Real::lanes) store_quads<Quad + 1>(rows, out, pitch);
+  if constexpr (4 * Quad + 4 < Real::lanes) store_quads<Quad + 1>(rows, out, pitch, count);
 }
 
 /// A transpose to dense rows of 2 or 3 columns.
@@ -224,10 +226,28 @@ void deinterleave(const T* from, float* out, std::int64_t pitch, std::int64_t co
   }
 }
 
+/// A transpose from dense columns of fewer rows than a vector has lanes. Each vector reaches into
+/// the next columns, so the last few are left; it returns how many are done.
+template <class T>
+std::int64_t transpose_short_columns(const T* from, float* out, std::int64_t pitch,
+                                     std::int64_t rows, std::int64_t columns) {
+  std::int64_t column = 0;
+  for (; (column + 3) * rows + Real::lanes <= columns * rows; column += 4) {
+    prefetch_ahead(from + column * rows, 4 * Real::lanes);
+    Real quads[4];
+    HWY_UNROLL(4)
+    for (int k = 0; k < 4; ++k) quads[k] = load_as<float>(from + (column + k) * rows);
+    transpose_quads(quads);
+    store_quads(quads, out + column, pitch, rows);
+  }
+  return column;
+}
+
 template <class T, class Lane>
 void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64_t pitch,
                      std::int64_t rows, std::int64_t columns) {
   const T* from = static_cast<const T*>(src);
+  std::int64_t done = 0;
   if constexpr (std::is_same_v<Lane, float>) {
     if (rows >= Real::lanes && pitch == columns) {
       if (columns == 2) return interleave<2>(from, stride, out, rows);
@@ -237,6 +257,7 @@ void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64
       if (rows == 2) return deinterleave<2>(from, out, pitch, columns);
       if (rows == 3) return deinterleave<3>(from, out, pitch, columns);
       if (rows == 4) return deinterleave<4>(from, out, pitch, columns);
+      if (rows < Real::lanes) done = transpose_short_columns(from, out, pitch, rows, columns);
     }
     if (rows >= Real::lanes && columns >= 4) {
       // The last square of each direction overlaps the one before.
@@ -259,7 +280,7 @@ void transpose_block(const void* src, std::int64_t stride, Lane* out, std::int64
     }
   }
   for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t column = 0; column < columns; ++column) {
+    for (std::int64_t column = done; column < columns; ++column) {
       const T value = from[column * stride + row];
       out[row * pitch + column] = static_cast<Lane>(value);
     }

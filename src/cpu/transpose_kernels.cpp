@@ -1,0 +1,70 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/transpose_kernels.cpp"
+#include "cpu/transpose_kernels.hpp"
+
+#include <hwy/foreach_target.h>
+
+#include <algorithm>
+
+#include "cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+
+void transpose_shorts(const std::uint16_t* src, std::int64_t stride, std::uint16_t* out,
+                      std::int64_t pitch, std::int64_t rows, std::int64_t columns) {
+  constexpr int side = 8;
+  constexpr int columns_ahead = 16;
+  const hn::CappedTag<std::uint16_t, 2 * side> tag;
+  const hn::Full128<std::uint16_t> block;
+  constexpr int lanes = hn::MaxLanes(tag);
+  if (rows < lanes || columns < side) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t j = 0; j < columns; ++j) out[row * pitch + j] = src[j * stride + row];
+    }
+    return;
+  }
+  // The last square of each direction overlaps the one before.
+  for (std::int64_t j = 0; j < columns; j += side) {
+    const std::int64_t column = std::min(j, columns - side);
+    for (std::int64_t i = 0; i < rows; i += lanes) {
+      const std::int64_t row = std::min(i, rows - lanes);
+      hn::Vec<decltype(tag)> lines[4][side];
+      HWY_UNROLL(8)
+      for (int k = 0; k < side; ++k) {
+        const std::uint16_t* from = src + (column + k) * stride + row;
+        __builtin_prefetch(from + columns_ahead * stride);
+        lines[0][k] = hn::LoadU(tag, from);
+      }
+      // Three perfect shuffles transpose each square.
+      HWY_UNROLL(12)
+      for (int step = 0; step < 12; ++step) {
+        const int round = step / 4;
+        const int k = step % 4;
+        lines[round + 1][2 * k] = hn::InterleaveLower(tag, lines[round][k], lines[round][k + 4]);
+        lines[round + 1][2 * k + 1] =
+            hn::InterleaveUpper(tag, lines[round][k], lines[round][k + 4]);
+      }
+      HWY_UNROLL(8)
+      for (int k = 0; k < side; ++k) {
+        std::uint16_t* to = out + (row + k) * pitch + column;
+        hn::StoreU(hn::ExtractBlock<0>(lines[3][k]), block, to);
+        if (lanes > side)
+          hn::StoreU(hn::ExtractBlock<lanes / side - 1>(lines[3][k]), block, to + side * pitch);
+      }
+    }
+  }
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace treadle::detail::cpu {
+
+ShortTranspose short_transpose(std::int64_t target) {
+  return TREADLE_FOR_TARGET(target, transpose_shorts);
+}
+
+}  // namespace treadle::detail::cpu
+#endif
