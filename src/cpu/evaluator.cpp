@@ -1,5 +1,6 @@
 #include "cpu/evaluator.hpp"
 
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -64,10 +65,19 @@ void gather(const std::byte* tensor, std::span<const Axis> axes, const OffsetTab
         __builtin_prefetch(from + offsets[i / size] * size + prefetch_distance);
         __builtin_prefetch(to + i + prefetch_distance);
       }
-#pragma GCC unroll 8
-      for (std::int64_t i = 0; i < length; ++i) {
-        std::memcpy(to + i * size, from + offsets[i] * size, size);
+      std::int64_t i = 0;
+      if constexpr (size == 2 && std::endian::native == std::endian::little) {
+        // Stores are what limits this loop, so four elements share one.
+        const auto* elements = reinterpret_cast<const std::uint16_t*>(from);
+        const auto at = [&](int j) { return std::uint64_t{elements[offsets[i + j]]} << 16 * j; };
+#pragma GCC unroll 2
+        for (; i + 4 <= length; i += 4) {
+          const std::uint64_t four = at(0) | at(1) | at(2) | at(3);
+          std::memcpy(to + i * size, &four, sizeof four);
+        }
       }
+#pragma GCC unroll 8
+      for (; i < length; ++i) std::memcpy(to + i * size, from + offsets[i] * size, size);
       outer.advance(outer.run());
       packed += length * size;
       count -= length;

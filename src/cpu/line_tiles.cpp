@@ -42,6 +42,14 @@ void TilePlan::write(const Call& call, SideTensor tensor, Range range, const flo
   }
 }
 
+void TilePlan::turn(Panel in, std::int64_t rows, std::int64_t columns, float* out,
+                    std::int64_t out_pitch) const {
+  // The map's transpose has loops of its own for two or three.
+  if (std::min(rows, columns) > 3 || std::min(rows, columns) < 2 || std::max(rows, columns) < 16)
+    return helpers.turn(in, rows, columns, out, out_pitch);
+  blocks.transpose(DType::f32)(in.data, in.pitch, out, out_pitch, columns, rows);
+}
+
 Tiles::Tiles(const TilePlan& plan, const Call& call, int arrays)
     : plan_(plan), call_(call), line_pitch_(padded(plan.tiling.tile_lines) + 16) {
   const LineTiling& t = plan.tiling;
@@ -100,7 +108,7 @@ Panel Tiles::fetch(Role role, float* buffer) {
     plan_.blocks.apply(formula)(spare_, values, values, from.count * from.length, 0, 0);
   }
   if (plan_.tiling.is_turned()) {
-    plan_.helpers.turn({values, from.length}, from.count, from.length, buffer, from.count);
+    plan_.turn({values, from.length}, from.count, from.length, buffer, from.count);
     values = buffer;
   }
   // Spare lanes take part in the kernels' choices, so they must not hold what another call left.
@@ -174,7 +182,7 @@ void Tiles::put(const Evaluator<float>& evaluator, const float* values) const {
 void Tiles::store() const {
   if (plan_.tiling.is_turned()) {
     const Runs to = runs(LineSlots::dst);
-    plan_.helpers.turn({tile.out, to.count}, to.length, to.count, spare_, to.length);
+    plan_.turn({tile.out, to.count}, to.length, to.count, spare_, to.length);
   }
   if (plan_.dst && !direct_) put(*plan_.dst, plan_.tiling.is_turned() ? spare_ : tile.out);
   if (plan_.changed && plan_.whole[LineSlots::changed].data(call_) != nullptr) {

@@ -49,6 +49,9 @@ struct TilePlan {
   /// Converts a range of a tensor, or gives `absent` if the call has none.
   void read(const Call& call, SideTensor tensor, Range range, float absent, float* out) const;
   void write(const Call& call, SideTensor tensor, Range range, const float* values) const;
+  /// As `LineHelpers::turn`, for dense arrays.
+  void turn(Panel in, std::int64_t rows, std::int64_t columns, float* out,
+            std::int64_t out_pitch) const;
 
   LineTiling tiling;
   const BlockKernels<float>& blocks;

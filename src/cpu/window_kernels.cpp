@@ -237,8 +237,8 @@ HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
       return fold(Constant<4>{}, std::true_type{});
   }
   // As many as the registers hold.
-  fold(Constant < F == Fold::max_and_index || Folding<F>::flags_nans ? 4 : 8 > {},
-       std::false_type{});
+  constexpr int most = F == Fold::max_and_index || Folding<F>::flags_nans ? 4 : 8;
+  fold(Constant<most>{}, std::false_type{});
 }
 
 // Jobs are copied, since the compiler must assume that a vector's store changes them.
@@ -277,25 +277,36 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
 
 /// Folds `size` contiguous elements at each of a row's taps.
 template <Fold F>
-TREADLE_MATH void fold_row(const FoldJob& job, std::span<const Tap> down, int size, int place) {
+TREADLE_MATH void fold_row(const FoldJob& job, std::span<const Tap> down, int size, int place,
+                           Repeats repeats = {}) {
   int i = static_cast<int>(down.size());
   if (i == 0 || i > few_taps) {
     const Tap itself{0, 1};
-    return fold_any<F>(FoldJob(job), down, {&itself, 1}, size, place, 1, {});
+    return fold_any<F>(FoldJob(job), down, {&itself, 1}, size, place, 1, repeats);
   }
   const auto next = [&]() TREADLE_LAMBDA { return down[--i]; };
   with_count(i, [&](auto taps) TREADLE_LAMBDA {
-    fold_few<F, decltype(taps)::value>(job, size, place, 1, {}, next);
+    fold_few<F, decltype(taps)::value>(job, size, place, 1, repeats, next);
   });
 }
 
 template <Fold F>
-HWY_NOINLINE void fold_rows(const FoldJob& shared, int size) {
+HWY_NOINLINE void fold_rows(const FoldJob& shared, int size, Repeats planes) {
   FoldJob job = shared;
   job.divides = job.streams = false;
   const TapTable& rows = *job.rows;
-  for (int r = 0; r < rows.size; r += rows.alike[r]) {
-    fold_row<F>(job, rows.taps_of(rows.lines[r]), rows.alike[r] * size, r * size);
+  // Small planes take each group of rows together. A group that is shorter than a vector spills
+  // into the next, so the last goes first, and the one before it must not be short.
+  const int height = rows.size / planes.count;
+  int last = 0;
+  int before = 0;
+  for (; last + rows.alike[last] < height; last += rows.alike[last]) before = rows.alike[last];
+  const bool together = height * size <= 32 * lanes && before * size >= lanes;
+  const int end = together ? last : rows.size;
+  for (int r = together ? -1 : 0; r < end; r += r < 0 ? 1 : rows.alike[r]) {
+    const int first = r < 0 ? last : r;
+    fold_row<F>(job, rows.taps_of(rows.lines[first]), rows.alike[first] * size, first * size,
+                together ? planes : Repeats{});
   }
 }
 
@@ -604,9 +615,9 @@ WindowKernels make_window_kernels() {
                 fold, [&](auto f) { fold_channels<decltype(f)::value>(job, columns, channels); });
           },
       .fold_rows =
-          [](Fold fold, const FoldJob& job, int size) {
-            if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size);
-            (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size);
+          [](Fold fold, const FoldJob& job, int size, Repeats planes) {
+            if (fold == Fold::squares) return fold_rows<Fold::squares>(job, size, planes);
+            (fold == Fold::max ? fold_rows<Fold::max> : fold_rows<Fold::sum>)(job, size, planes);
           },
       .fold_lanes =
           [](Fold fold, const FoldJob& job, const LaneTable& columns, LaneRows rows) {

@@ -19,7 +19,7 @@ struct TapLine {
   float reciprocal = 1;  ///< Of a row's denominator.
 };
 
-/// A column stands for `count`, whose taps and places move on by these steps.
+/// A column or a row stands for `count`, whose taps and places move on by these steps.
 struct Repeats {
   int count = 1;
   int in_step = 0;
@@ -148,7 +148,7 @@ struct WindowKernels {
   void (*fold_channels)(window::Fold fold, const FoldJob& job, const TapTable& columns,
                         int channels);
   /// Folds whole rows of `size` elements into a dense array. Not for indexed folds.
-  void (*fold_rows)(window::Fold fold, const FoldJob& job, int size);
+  void (*fold_rows)(window::Fold fold, const FoldJob& job, int size, Repeats planes);
   /// Unless the fold is indexed, it folds each of `rows` apart, and `job.rows` has only their
   /// denominators.
   void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns,

@@ -238,8 +238,10 @@ void TileFolder::group_rows() {
   };
   rows_.alike[rows_.size - 1] = 1;
   for (int r = rows_.size - 2; r >= 0; --r) {
-    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
-                                         rows_.taps_of(rows_.lines[r + 1]), follows);
+    // Each plane's rows then fall into the same groups.
+    const bool same_plane = indexed || (r + 1) % (rows_.size / out_.count[planes]) != 0;
+    const bool same = same_plane && std::ranges::equal(rows_.taps_of(rows_.lines[r]),
+                                                       rows_.taps_of(rows_.lines[r + 1]), follows);
     rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
   }
 }
@@ -362,8 +364,10 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
   for (int axis = moves_by_planes(out) ? dimensions : 0; axis < dimensions; ++axis)
     in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
-  // The loops along channels and whole rows ask for the outputs themselves.
-  if (const Access* cached = plan_.wide || plan_.folds_rows_apart() ? nullptr : dst.cached()) {
+  // The loops along channels and whole rows ask for what follows the outputs themselves.
+  const bool follows =
+      (plan_.wide || plan_.folds_rows_apart()) && is_contiguous(out, dst.pitches());
+  if (const Access* cached = follows ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
@@ -401,7 +405,9 @@ void TileFolder::run(const float* in, float* out, const void* in_indices, float*
   if (plan_.folds_rows_apart()) {
     job.out = half_folded_.values;
     job.coming = out;
-    kernels.fold_rows(fold, job, rows.in_pitch);
+    kernels.fold_rows(
+        fold, job, rows.in_pitch,
+        {out_.count[planes], pitches_[planes], rows_.size / out_.count[planes] * rows.in_pitch});
     job.in = std::exchange(job.out, out);
     if (fold == Fold::squares) fold = Fold::sum;
   }
