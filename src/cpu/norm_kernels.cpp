@@ -22,30 +22,39 @@ TREADLE_MATH double total(const Real (&parts)[4]) {
 }
 
 template <class T>
+TREADLE_MATH Sums sums_about(const T* x, std::int64_t count, float centre) {
+  Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+  Real squares[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+  for_each_vector(count, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    prefetch_chain(ahead(x + i), chain);
+    const Real d = read.keep(read(x + i) - centre);
+    sum[chain] = sum[chain] + d;
+    squares[chain] = multiply_add(d, d, squares[chain]);
+  });
+  return {total(sum), total(squares)};
+}
+
+template <class T>
 Sums moments(const void* data, std::int64_t count, double pivot) {
   Sums all;
   for (std::int64_t start = 0; start < count; start += run_length) {
     const T* x = static_cast<const T*>(data) + start;
     const std::int64_t length = std::min(run_length, count - start);
-    // A rough mean is all that the centre needs to be.
-    const auto first = static_cast<float>(x[0]);
-    Real sum[4] = {0.0F, 0.0F, 0.0F, 0.0F};
-    for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-      prefetch_chain(ahead(x + i), chain);
-      sum[chain] = sum[chain] + read.keep(read(x + i) - first);
-    });
+    // The centre need only be near the mean. That of the first few elements mostly is, and
+    // otherwise the sums about it give a better one.
+    constexpr std::int64_t few = 32;
+    auto centre = static_cast<float>(x[0]);
     const auto n = static_cast<double>(length);
-    const auto centre = static_cast<float>(first + total(sum) / n);
-
-    Real squares[4] = {0.0F, 0.0F, 0.0F, 0.0F};
-    for (Real& part : sum) part = 0.0F;
-    for_each_vector(length, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-      prefetch_chain(ahead(x + length + i), chain);
-      const Real d = read.keep(read(x + i) - centre);
-      sum[chain] = sum[chain] + d;
-      squares[chain] = hn::MulAdd(d.v, d.v, squares[chain].v);
-    });
-    all += about(pivot, centre, n, {total(sum), total(squares)});
+    for (int attempt = 0;; ++attempt) {
+      const std::int64_t taken = attempt == 0 ? std::min(few, length) : length;
+      const Sums sums = sums_about(x, taken, centre);
+      const bool cancels = 2 * sums.first * sums.first > n * sums.second;
+      if (attempt == 2 || (attempt == 1 && !cancels)) {
+        all += about(pivot, centre, n, sums);
+        break;
+      }
+      centre = static_cast<float>(centre + sums.first / static_cast<double>(taken));
+    }
   }
   return all;
 }
