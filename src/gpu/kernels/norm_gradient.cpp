@@ -346,8 +346,12 @@ Answer plan_group_norm_rows(const Planner& planner, const GroupNormBackwardProbl
   const LineLayout sample{{.outer = problem.channels * problem.positions,
                            .low = problem.positions,
                            .middle = problem.channels}};
-  return plan_fused(planner, binding, rows.formula, {parameters, sample},
-                    [&] { return plan_group_norm(planner, problem, Sharing::split); });
+  const auto otherwise = [&] {
+    Answer resident = plan_group_norm(planner, problem, Sharing::resident);
+    return resident.routine ? std::move(resident)
+                            : plan_group_norm(planner, problem, Sharing::split);
+  };
+  return plan_fused(planner, binding, rows.formula, {parameters, sample}, otherwise);
 }
 
 }  // namespace treadle::detail::gpu
