@@ -78,7 +78,7 @@ void DirectLines::run_rows(const Call& call, Range lines, LineArrays sums) const
     if (sums.data != nullptr) plan_.blocks.fill(0, job.position_sums[i] = sums[i], job.positions);
   }
   kernel_(formula_, job);
-  plan_.dst->finish();
+  if (plan_.dst) plan_.dst->finish();
 }
 
 bool DirectLines::run_columns(const Call& call, Range lines) const {

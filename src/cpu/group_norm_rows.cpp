@@ -117,11 +117,11 @@ class GroupRowsRoutine final : public Routine {
 
 template <class Problem>
 Answer plan_rows(const Planner& planner, const Problem& problem, const GroupRowSlots& slots) {
+  const NormLayout layout = problem.layout();
+  if (layout.obstacle != nullptr) return layout.obstacle;
   if (problem.positions != 1 || problem.samples < 2 || problem.group_channels() < 16) {
     return "it is not a batch of groups of 16 channels or more, with no spatial axes";
   }
-  const NormLayout layout = problem.layout();
-  if (layout.obstacle != nullptr) return layout.obstacle;
   const auto is_dense = [&](const NormView& view) {
     return view.sample_stride == problem.channels;
   };

@@ -61,7 +61,8 @@ TREADLE_MATH void prefetch_chain(const T* from, int chain) {
 /// Where to ask for memory while a loop reads at `from`.
 template <class T>
 TREADLE_MATH const T* ahead(const T* from) {
-  return from + prefetch_distance / sizeof(T);
+  constexpr std::int64_t lead = prefetch_distance / sizeof(T);
+  return from + lead;
 }
 
 /// Two vectors of results, rounded to nearest even. A NaN must be quiet, and may keep its payload.

@@ -379,13 +379,14 @@ bool TileFolder::spills() const {
 void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
+  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
   FoldJob job{.in = in,
               .in_indices = in_indices,
               .out = out,
               .out_indices = out_indices,
               .rows = &rows_,
               .lookahead = &lookahead_,
-              .coming = out + prefetch_distance / sizeof(float),
+              .coming = out + lead,
               .initial = plan_.initial,
               .divides = plan_.shape.divides(),
               .has_small_denominators = plan_.has_small_denominators,

@@ -248,7 +248,9 @@ Answer plan_fused(const Planner& planner, const LineBinding& binding, const Line
   constexpr std::int64_t least_rows = 16;
   const std::int64_t wave = max_row_threads / t.threads * device.multiprocessors;
   const std::int64_t most = shape.lines() / least_rows / t.group_lines;
-  if (most < std::max<std::int64_t>(wave / 4, 1))
+  // Groups with no spatial axes are so slow in tiles that less of the device will do.
+  const bool has_no_positions = binding.groups.count > 1 && binding.groups.positions == 1;
+  if (most < std::max<std::int64_t>(wave / (has_no_positions ? 16 : 4), 1))
     return "there are too few rows to fill the device";
   const auto for_accuracy =
       static_cast<std::int64_t>(std::sqrt(static_cast<double>(shape.lines())) / 4);
