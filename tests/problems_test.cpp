@@ -33,11 +33,11 @@ TEST_P(Problems, Sum) { check_hard("sum.txt", {"sum", "map", "composed"}, {"map"
 
 TEST_P(Problems, Reorder) {
   check_hard("reorder.txt", {"convert", "transpose", "map", "composed"},
-             {"copy", "map", "composed"});
+             {"copy", "transpose", "map", "composed"});
 }
 
 TEST_P(Problems, GroupNorm) {
-  check_hard("group_norm.txt", {"resident", "split", "composed"},
+  check_hard("group_norm.txt", {"rows", "resident", "split", "composed"},
              {"norm", "composed", "reference"});
 }
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <vector>
 
 #include "cpu/evaluator.hpp"
 #include "cpu/line_kernels.hpp"
@@ -29,6 +30,18 @@ std::array<SideTensor, N> side_tensors(const LineProblem& problem,
   return tensors;
 }
 
+/// A thread's own, which a tile's size bounds. Fresh memory for each task would fault in.
+class WorkingMemory {
+ public:
+  float* get(std::int64_t count) {
+    if (std::ssize(floats_) < count + granule) floats_.resize(count + granule);
+    return align_to_line(floats_.data());
+  }
+
+ private:
+  std::vector<float> floats_;
+};
+
 /// What a plan knows of its tiles.
 struct TilePlan {
   TilePlan(const CpuDevice& device, const LineProblem& problem, const LineLayout& layout);
@@ -36,6 +49,9 @@ struct TilePlan {
   /// Converts a range of a tensor, or gives `absent` if the call has none.
   void read(const Call& call, SideTensor tensor, Range range, float absent, float* out) const;
   void write(const Call& call, SideTensor tensor, Range range, const float* values) const;
+  /// As `LineHelpers::turn`, for dense arrays.
+  void turn(Panel in, std::int64_t rows, std::int64_t columns, float* out,
+            std::int64_t out_pitch) const;
 
   LineTiling tiling;
   const BlockKernels<float>& blocks;

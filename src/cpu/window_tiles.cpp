@@ -12,6 +12,12 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
+/// The most positions of a window, padding included.
+double extent(const window::Mapping& axis) {
+  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
+                             1);
+}
+
 bool is_contiguous(const Box& box, const BoxPitches& pitches) {
   for (int axis = 0; axis < dimensions; ++axis) {
     if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
@@ -90,6 +96,12 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       fold(fold),
       initial(initial),
       wide(2 * shape[channels].outputs() > kernels.lanes),
+      lanes_first(!wide && fold == Fold::sum && !shape.divides() &&
+                  window::most_taps(shape[width]) <= LaneTable::most_early_taps &&
+                  shape[depth].outputs() * shape[height].outputs() >
+                      shape[depth].inputs() * shape[height].inputs()),
+      has_small_denominators(
+          std::max(extent(shape[depth]) * extent(shape[height]), extent(shape[width])) <= 6),
       vector_step(kernels.lanes) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
@@ -109,22 +121,29 @@ bool FoldPlan::holds(const Tile& tile) const {
   }
   const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
-                  rows * tile.input_row_size() <= most_tile_inputs);
+                  (lanes_first ? tile.input_rows() * tile.output_row_size()
+                               : rows * tile.input_row_size()) <= most_tile_inputs);
 }
 
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
                                           const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
-  const auto choose = [&] {
-    const auto fits = [&](const Tile& tile) {
-      return tile.output_rows() * tile.output_row_size() <= most_tile_outputs && holds(tile) &&
+  const auto choose = [&](std::int64_t least_rows = 1) {
+    // Loops that go once over their outputs don't need them in the first-level cache.
+    const int most = in_place || lanes_first ? most_tile_outputs : most_tile_outputs / 2;
+    const auto fits = [&](Tile tile) {
+      if (tile.outputs[height] < least_rows) {
+        tile.outputs[height] = least_rows;
+        tile.inputs[height] = window::span(shape[height], least_rows);
+      }
+      return tile.output_rows() * tile.output_row_size() <= most && holds(tile) &&
              (!also || also(tile));
     };
     // What is read in place twice comes from the cache, and long runs matter more.
     return window::choose_tile(
         shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
   };
-  in_place = wide && is_f32 && fold != Fold::select;
+  in_place = wide && is_f32;
   if (in_place) {
     const std::optional<Tile> tile = choose();
     if (tile && window::has_short_offsets(shape, *tile) &&
@@ -133,7 +152,11 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     }
     in_place = false;
   }
-  return choose();
+  const std::optional<Tile> tile = choose();
+  if (!tile || wide || lanes_first || tile->outputs[width] == shape[width].outputs()) return tile;
+  // Rows that are cut anyway are cut shorter, so that enough of them share a vector's taps.
+  constexpr std::int64_t enough_rows = 16;
+  return choose(std::min(enough_rows, shape[height].outputs())).value_or(*tile);
 }
 
 bool TileFolder::has_same_taps(int axis, const Box& out) const {
@@ -145,7 +168,16 @@ bool TileFolder::has_same_taps(int axis, const Box& out) const {
          window::is_inside(along, out_.start[axis], out.count[axis]);
 }
 
+bool TileFolder::moves_by_planes(const Box& out) const {
+  return std::ranges::equal(out.count, out_.count) &&
+         std::equal(out.start + depth, out.start + dimensions, out_.start + depth);
+}
+
 const Box& TileFolder::aim(const Box& out) {
+  if (moves_by_planes(out)) {
+    in_.start[planes] = out_.start[planes] = out.start[planes];
+    return in_;
+  }
   const window::Shape& shape = plan_.shape;
   const bool same_channels = out.count[channels] == out_.count[channels];
   const bool same_columns = same_channels && has_same_taps(width, out);
@@ -154,14 +186,17 @@ const Box& TileFolder::aim(const Box& out) {
                    has_same_taps(depth, out);
   out_ = out;
   for (int axis = 0; axis < dimensions; ++axis) in_.cover(shape, axis, out);
+  Box folded = in_;
+  if (plan_.lanes_first) folded.count[width] = out.count[width];
   for (int axis = 0; axis < dimensions; ++axis) {
     // A pitch that an int can't hold is never used.
-    const int pitch = plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : in_.pitch(axis);
+    const int pitch =
+        plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : folded.pitch(axis);
     if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
   }
   if (!same_rows) list_rows();
   if (!same_columns) list_columns();
-  if (!same_columns && !plan_.wide) list_lanes();
+  if (!same_columns) plan_.wide ? join_columns() : list_lanes();
   return in_;
 }
 
@@ -175,7 +210,7 @@ void TileFolder::list_rows() {
     for (int h = 0; h < out_.count[height]; ++h, ++lines) {
       const auto [count, denominator] = source.list_row(plan_.shape, indexed, out_.start[depth] + d,
                                                         out_.start[height] + h, rows_.taps + taps);
-      rows_.lines[lines] = {taps, count, lines * row_size, denominator};
+      rows_.lines[lines] = {taps, count, lines * row_size, denominator, 1 / denominator};
       taps += count;
     }
   }
@@ -188,7 +223,7 @@ void TileFolder::list_rows() {
   for (int i = taps; i < taps * out_.count[planes]; ++i) {
     rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
   }
-  if (!plan_.wide) group_rows();
+  if (!plan_.wide && !plan_.lanes_first) group_rows();
 }
 
 void TileFolder::group_rows() {
@@ -203,8 +238,10 @@ void TileFolder::group_rows() {
   };
   rows_.alike[rows_.size - 1] = 1;
   for (int r = rows_.size - 2; r >= 0; --r) {
-    const bool same = std::ranges::equal(rows_.taps_of(rows_.lines[r]),
-                                         rows_.taps_of(rows_.lines[r + 1]), follows);
+    // Each plane's rows then fall into the same groups.
+    const bool same_plane = indexed || (r + 1) % (rows_.size / out_.count[planes]) != 0;
+    const bool same = same_plane && std::ranges::equal(rows_.taps_of(rows_.lines[r]),
+                                                       rows_.taps_of(rows_.lines[r + 1]), follows);
     rows_.alike[r] = same ? rows_.alike[r + 1] + 1 : 1;
   }
 }
@@ -217,6 +254,36 @@ void TileFolder::list_columns() {
         plan_.shape, window::is_indexed(plan_.fold), out_.start[width] + w, columns_.taps + taps);
     columns_.lines[w] = {taps, count, w * out_.count[channels], denominator};
     taps += count;
+  }
+}
+
+void TileFolder::join_columns() {
+  // Outputs that spill must stay in order, and a few streams are all that the cache can follow.
+  constexpr int longest_period = 4;
+  const std::int64_t period = window::period(plan_.shape[width]);
+  const bool joins = period <= longest_period && !spills();
+  int open[longest_period] = {-1, -1, -1, -1};  // The last line of each phase.
+  const int count = std::exchange(columns_.size, 0);
+  for (int w = 0; w < count; ++w) {
+    const TapLine line = columns_.lines[w];
+    int& last = open[joins ? w % period : 0];
+    if (joins && last >= 0 && line.count > 0) {
+      const TapLine first = columns_.lines[last];
+      Repeats& repeats = columns_.repeats[last];
+      const int shift = columns_.taps[line.first].offset - columns_.taps[first.first].offset;
+      const auto follows = [&](window::Tap a, window::Tap b) {
+        return b.offset == a.offset + shift && b.value == a.value;
+      };
+      if (line.denominator == first.denominator &&
+          (repeats.count == 1 || shift == repeats.count * repeats.in_step) &&
+          std::ranges::equal(columns_.taps_of(first), columns_.taps_of(line), follows)) {
+        if (repeats.count++ == 1) repeats = {2, shift, line.place - first.place};
+        continue;
+      }
+    }
+    last = columns_.size++;
+    columns_.lines[last] = line;
+    columns_.repeats[last] = {};
   }
 }
 
@@ -233,7 +300,7 @@ void TileFolder::list_lanes() {
     const int used = place + lanes < row_size ? plan_.vector_step : std::min(lanes, row_size);
     const TapLine* column[granule];
     int channel[granule];
-    int count = 0;
+    int count = plan_.lanes_first ? static_cast<int>(window::most_taps(plan_.shape[width])) : 0;
     std::fill_n(lanes_.denominators + v * lanes, lanes, 1.0F);
     for (int i = 0, w = place / out_.count[channels], c = place % out_.count[channels]; i < used;
          ++i) {
@@ -248,6 +315,7 @@ void TileFolder::list_lanes() {
     }
     lanes_.vectors[v] = {next, count, place, 1};
     lanes_.spreads[v] = in_order;
+    bool skips = !plan_.lanes_first;
 
     for (int j = 0; j < count; ++j, ++next) {
       std::int32_t* offsets = lanes_.offsets + next * lanes;
@@ -261,17 +329,19 @@ void TileFolder::list_lanes() {
       int farthest = 0;
       bool ordered = true;
       for (int i = 0; i < lanes; ++i) {
+        skips = skips && (offsets[i] == none || offsets[i] == base + 2 * i);
         ordered = ordered && (offsets[i] == none || offsets[i] == base + i);
         offsets[i] = offsets[i] == none ? 0 : offsets[i] - base;
         farthest = std::max(farthest, offsets[i]);
       }
-      lanes_.bases[next] = base;
+      lanes_.bases[next] = base == none ? 0 : base;
       const LaneTable::Spread spread = ordered                ? in_order
                                        : farthest < lanes     ? one_vector
                                        : farthest < 2 * lanes ? two_vectors
                                                               : far;
       lanes_.spreads[v] = std::max(lanes_.spreads[v], spread);
     }
+    if (skips && lanes_.spreads[v] != in_order) lanes_.spreads[v] = every_other;
   }
 }
 
@@ -289,10 +359,15 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
     });
   };
   lookahead_.clear();
-  Box in{};
-  for (int axis = 0; axis < dimensions; ++axis) in.cover(plan_.shape, axis, out);
+  Box in = in_;
+  in.start[planes] = out.start[planes];
+  for (int axis = moves_by_planes(out) ? dimensions : 0; axis < dimensions; ++axis)
+    in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
-  if (const Access* cached = dst.cached()) {
+  // The loops along channels and whole rows ask for what follows the outputs themselves.
+  const bool follows =
+      (plan_.wide || plan_.folds_rows_apart()) && is_contiguous(out, dst.pitches());
+  if (const Access* cached = follows ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
@@ -301,31 +376,51 @@ bool TileFolder::spills() const {
   return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
 }
 
-void TileFolder::run(const float* in, float* out, const float* in_indices, float* out_indices,
+void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
-  FoldJob job{in,     in_indices,  out,           out_indices,
-              &rows_, &lookahead_, plan_.initial, plan_.shape.divides(),
-              streams};
+  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
+  FoldJob job{.in = in,
+              .in_indices = in_indices,
+              .out = out,
+              .out_indices = out_indices,
+              .rows = &rows_,
+              .lookahead = &lookahead_,
+              .coming = out + lead,
+              .initial = plan_.initial,
+              .divides = plan_.shape.divides(),
+              .has_small_denominators = plan_.has_small_denominators,
+              .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
+              .streams = streams};
   Fold fold = plan_.fold;
-  lookahead_.spread_over(plan_.wide ? rows_.size * columns_.size : lanes_.size);
-  if (plan_.wide) return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
-  const bool has_rows = !plan_.shape[depth].is_identity() || !plan_.shape[height].is_identity();
-  if (has_rows && !window::is_indexed(fold)) {
-    job.out = folded_rows_.values;
-    kernels.fold_rows(fold, job, pitches_[height]);
+  if (plan_.wide) {
+    lookahead_.spread_over(rows_.size * columns_.size);
+    return kernels.fold_channels(fold, job, columns_, out_.count[channels]);
+  }
+  const LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
+  if (plan_.lanes_first) {
+    lookahead_.spread_over(std::max(in_.count[planes] * in_.count[depth] * in_.count[height], 1));
+    return kernels.fold_lanes_first(job, lanes_, rows, half_folded_.values);
+  }
+  lookahead_.spread_over(lanes_.size);
+  if (plan_.folds_rows_apart()) {
+    job.out = half_folded_.values;
+    job.coming = out;
+    kernels.fold_rows(
+        fold, job, rows.in_pitch,
+        {out_.count[planes], pitches_[planes], rows_.size / out_.count[planes] * rows.in_pitch});
     job.in = std::exchange(job.out, out);
     if (fold == Fold::squares) fold = Fold::sum;
   }
-  kernels.fold_lanes(fold, job, lanes_, pitches_[height]);
+  kernels.fold_lanes(fold, job, lanes_, rows);
 }
 
 TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& tile)
     : threads_(device.threads),
       shape_(plan.shape),
       tile_(tile),
-      // A table of lanes is dear, so the tiles that share one follow each other.
-      order_(plan.wide ? decltype(order_){channels, width, height, depth, planes}
+      // The columns' table is dear, so the tiles that share one follow each other.
+      order_(plan.wide ? decltype(order_){channels, height, width, depth, planes}
                        : decltype(order_){channels, planes, height, depth, width}),
       tiles_(window::tile_count(shape_, tile)) {
   for (int axis = 0; axis < dimensions; ++axis)
@@ -334,6 +429,17 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
   constexpr std::int64_t least_tiles = 4;
   constexpr std::int64_t tasks_per_thread = 6;
   tasks_ = std::clamp<std::int64_t>(tiles_ / least_tiles, 1, tasks_per_thread * threads_.count());
+}
+
+Box TileWalk::after(Box box) const {
+  for (const int axis : order_) {
+    const std::int64_t next = box.start[axis] + box.count[axis];
+    box.start[axis] = next < shape_[axis].outputs() ? next : 0;
+    box.count[axis] =
+        static_cast<int>(std::min(tile_.outputs[axis], shape_[axis].outputs() - box.start[axis]));
+    if (box.start[axis] > 0) break;
+  }
+  return box;
 }
 
 Box TileWalk::box(std::int64_t number) const {

@@ -1,70 +1,8 @@
 #include <optional>
 
-#include "gpu/kernels/chain.hpp"
-#include "gpu/kernels/norm_tile.hpp"
+#include "gpu/kernels/norm_access.hpp"
 
 namespace treadle::detail::gpu {
-
-/// Source and destination of one floating-point type, with a common activation.
-template <class T, bool Whole>
-struct TypedAccess {
-  static constexpr int lanes = vector_bytes / sizeof(T);
-  static constexpr int batch = Whole ? 4 : 2;
-  static constexpr bool whole = Whole;
-  using Loaded = Raw<sizeof(T), lanes>;
-
-  NormTensor dst;
-  CommonActivation activation;
-
-  static TREADLE_DEVICE float element(const std::byte* at) {
-    return *reinterpret_cast<const T*>(at);
-  }
-  template <class Walk>
-  static TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
-                                    Reuse reuse) {
-    return walk.template read<sizeof(T)>(from, i, reuse);
-  }
-  static TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& raw) { return widen<T>(raw); }
-
-  /// Returns the function that finishes and stores the thread's vector number i.
-  template <class Walk>
-  TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, &walk, to = walk.track(dst)](int i, Lanes<float, lanes> y) {
-      activation.apply<sizeof(T) == 2>(y);
-      walk.write(to, i, narrow<T>(y));
-    };
-  }
-};
-
-/// Any types, and any epilogue.
-struct ChainAccess {
-  static constexpr int lanes = 4;
-  static constexpr int batch = 1;
-  static constexpr bool whole = false;
-  using Loaded = Lanes<float, lanes>;
-
-  BoundChain<InlineTable, false> chain;
-  DType src_type;
-
-  TREADLE_DEVICE float element(const std::byte* at) const {
-    return with_common_type(src_type, [&](auto t) {
-      return static_cast<float>(*reinterpret_cast<const typename decltype(t)::type*>(at));
-    });
-  }
-  template <class Walk>
-  TREADLE_DEVICE Loaded read(const Walk& walk, const typename Walk::Track& from, int i,
-                             Reuse reuse) const {
-    return with_size(src_type, [&](auto size) {
-      return widen(walk.template read<decltype(size)::value>(from, i, reuse), src_type);
-    });
-  }
-  static TREADLE_DEVICE Loaded values(const Loaded& x) { return x; }
-
-  template <class Walk>
-  TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, &walk](int i, Loaded y) { chain.run(y, walk.window(i)); };
-  }
-};
 
 /// Values whose squares overflow are multiplied by this first.
 inline constexpr float shrink = 0x1p-86F;
@@ -109,7 +47,8 @@ struct GroupNormKernel : GroupNormArguments {
   using Walk = NormWalk<Last, lanes, Access::whole>;
   using Track = typename Walk::Track;
   static constexpr int width = Walk::width;
-  using Batch = Lanes<typename Access::Loaded, batch>;
+  template <int Count>
+  using Batch = Lanes<typename Access::Loaded, Count>;
 
   Access access;
 
@@ -136,8 +75,9 @@ struct GroupNormKernel : GroupNormArguments {
     if (phase == Phase::sum) return;
 
     // These loads are in flight while the statistics are finished.
-    int next = walk.count - batch;
-    Batch loaded = read(walk, from, next, Reuse::never);
+    constexpr int taken = Access::write_batch;
+    int next = walk.count - taken;
+    Batch<taken> loaded = read<taken>(walk, from, next, Reuse::never);
     SumPair* parameters = thread_sums.entries;
     for (int own = item.thread(); own < tile.channels; own += item.threads()) {
       parameters[own] = {parameter(scale, parameter_type, tile.channel + own, 1),
@@ -152,23 +92,28 @@ struct GroupNormKernel : GroupNormArguments {
     });
 
     const auto write = access.writer(walk);
-    while (next > -batch) {
-      unrolled<batch>([&](int j) {
+    while (next > -taken) {
+      const Batch<taken> own = loaded;
+      // A lone vector is asked for a turn ahead.
+      if constexpr (taken == 1) loaded = read<taken>(walk, from, next - 1, Reuse::never);
+      unrolled<taken>([&](int j) {
         if (!walk.has(next + j)) return;
-        Lanes<float, lanes> y = access.values(loaded[j]);
+        Lanes<float, lanes> y = access.values(own[j]);
         unrolled<lanes>([&](int i) {
           y[i] = fma(y[i] - k[i % width].centre, k[i % width].factor, k[i % width].offset);
         });
         write(next + j, y);
       });
-      next -= batch;
-      loaded = read(walk, from, next, Reuse::never);
+      next -= taken;
+      if constexpr (taken > 1) loaded = read<taken>(walk, from, next, Reuse::never);
     }
   }
 
-  TREADLE_DEVICE Batch read(const Walk& walk, const Track& from, int first, Reuse reuse) const {
-    Batch loaded{};
-    unrolled<batch>([&](int j) {
+  template <int Count = batch>
+  TREADLE_DEVICE Batch<Count> read(const Walk& walk, const Track& from, int first,
+                                   Reuse reuse) const {
+    Batch<Count> loaded{};
+    unrolled<Count>([&](int j) {
       if (walk.has(first + j)) loaded[j] = access.read(walk, from, first + j, reuse);
     });
     return loaded;
@@ -183,7 +128,7 @@ struct GroupNormKernel : GroupNormArguments {
     const NormTile& tile = walk.tile;
 #pragma unroll 1
     for (int attempt = 0;; ++attempt) {
-      const Batch first = read(walk, from, 0, Reuse::soon);
+      const Batch<batch> first = read(walk, from, 0, Reuse::soon);
       if (attempt == 0) {
         // From the middle, since the edge of an image is often unlike the rest.
         const std::int64_t position = at_most(tile.position + tile.positions / 2, t.positions - 1);
@@ -227,8 +172,9 @@ struct GroupNormKernel : GroupNormArguments {
   }
 
   /// The thread's sums of d and d^2, where d = (x - centre) * unit.
-  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Walk& walk, const Track& from, Batch loaded,
-                                               const Affine* guesses, float unit) const {
+  TREADLE_DEVICE Lanes<SumPair, width> sum_own(const Walk& walk, const Track& from,
+                                               Batch<batch> loaded, const Affine* guesses,
+                                               float unit) const {
     Lanes<float, width> minus_centre;
     unrolled<width>([&](int lane) {
       minus_centre[lane] = guesses[walk.tile.piece_of(t, walk.channel_in(lane))].centre * -unit;
@@ -299,11 +245,14 @@ namespace {
 class GroupNormRoutine final : public Routine {
  public:
   GroupNormRoutine(const GroupNormProblem& problem, NormLayout layout, const NormTiling& tiling,
-                   std::optional<CommonActivation> activation)
+                   std::optional<CommonActivation> activation,
+                   const std::optional<NormEpilogue>& epilogue, bool by_elements)
       : slots_(problem),
         layout_(std::move(layout)),
         tiling_(tiling),
         activation_(activation),
+        epilogue_(epilogue),
+        by_elements_(by_elements),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
     if (tiling.scheme == Sharing::split && !problem.supplied_statistics) {
@@ -313,51 +262,67 @@ class GroupNormRoutine final : public Routine {
 
   void run(const Call& call) const override {
     const NormTensor src(call.slots[slots_.src], layout_.src, size_of(type_));
-    if (!activation_ || !layout_.dst) {
-      return start(call, src, ChainAccess{bind_inline<false>(layout_.epilogue, call), type_});
+    GroupNormArguments arguments{.t = tiling_,
+                                 .src = src,
+                                 .scale = call.get<std::byte>(slots_.scale),
+                                 .shift = call.get<std::byte>(slots_.shift),
+                                 .mean = call.get<float>(slots_.mean),
+                                 .variance = call.get<float>(slots_.variance),
+                                 .partial_sums = call.scratch_at<Moments>(0),
+                                 .epsilon = slots_.epsilon,
+                                 .parameter_type = parameter_type_,
+                                 .supplied_statistics = slots_.supplied_statistics,
+                                 .phase = Phase::both};
+    if (tiling_.scheme == Sharing::split) {
+      arguments.phase = Phase::sum;
+      if (!slots_.supplied_statistics) start(call, arguments);
+      arguments.phase = Phase::apply;
     }
-    const NormTensor dst(call.slots[slots_.dst], *layout_.dst, src.size);
-    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
-    with_float_type(type_, [&]<class T>(Type<T>) {
-      src.is_in_vectors(row) && dst.is_in_vectors(row)
-          ? start(call, src, TypedAccess<T, true>{dst, *activation_})
-          : start(call, src, TypedAccess<T, false>{dst, *activation_});
-    });
+    start(call, arguments);
   }
 
  private:
+  void start(const Call& call, const GroupNormArguments& arguments) const {
+    // The launch that only sums has no use for an epilogue.
+    if (epilogue_ && (arguments.phase != Phase::sum || is_integer(type_))) {
+      const NormEpilogue bound = epilogue_->bound(layout_.epilogue, call);
+      return arguments.src.size == 2 ? start(call, arguments, ChainAccess<true>{bound, type_})
+                                     : start(call, arguments, ChainAccess<false>{bound, type_});
+    }
+    const NormTensor& src = arguments.src;
+    const NormTensor dst = activation_ && layout_.dst
+                               ? NormTensor(call.slots[slots_.dst], *layout_.dst, src.size)
+                               : src;
+    const CommonActivation activation = activation_.value_or(CommonActivation{});
+    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
+    with_float_type(type_, [&]<class T>(Type<T>) {
+      if (by_elements_) {
+        start(call, GroupNormKernel<true, ElementAccess<T>>{arguments, {dst, activation}});
+      } else if (src.is_in_vectors(row) && dst.is_in_vectors(row)) {
+        start(call, arguments, TypedAccess<T, true>{dst, activation});
+      } else {
+        start(call, arguments, TypedAccess<T, false>{dst, activation});
+      }
+    });
+  }
+
   template <class Access>
-  void start(const Call& call, const NormTensor& src, const Access& access) const {
-    const GroupNormArguments arguments{.t = tiling_,
-                                       .src = src,
-                                       .scale = call.get<std::byte>(slots_.scale),
-                                       .shift = call.get<std::byte>(slots_.shift),
-                                       .mean = call.get<float>(slots_.mean),
-                                       .variance = call.get<float>(slots_.variance),
-                                       .partial_sums = call.scratch_at<Moments>(0),
-                                       .epsilon = slots_.epsilon,
-                                       .parameter_type = parameter_type_,
-                                       .supplied_statistics = slots_.supplied_statistics,
-                                       .phase = Phase::both};
+  void start(const Call& call, const GroupNormArguments& arguments, const Access& access) const {
     layout_.src.channels_last ? start(call, GroupNormKernel<true, Access>{arguments, access})
                               : start(call, GroupNormKernel<false, Access>{arguments, access});
   }
 
-  template <class Kernel>
-  void start(const Call& call, Kernel kernel) const {
-    const Grid grid = norm_grid(tiling_, Kernel::local_bytes(tiling_));
-    if (tiling_.scheme == Sharing::split) {
-      kernel.phase = Phase::sum;
-      if (!slots_.supplied_statistics) launch(call.queue, kernel, grid);
-      kernel.phase = Phase::apply;
-    }
-    launch(call.queue, kernel, grid);
+  template <bool Last, class Access>
+  void start(const Call& call, const GroupNormKernel<Last, Access>& kernel) const {
+    launch(call.queue, kernel, norm_grid(tiling_, kernel.local_bytes(tiling_)));
   }
 
   GroupNormSlots slots_;
   NormLayout layout_;
   NormTiling tiling_;
-  std::optional<CommonActivation> activation_;  // Set if `TypedAccess` serves.
+  std::optional<CommonActivation> activation_;
+  std::optional<NormEpilogue> epilogue_;  // Set if that is not.
+  bool by_elements_;
   DType type_;
   DType parameter_type_;
 };
@@ -371,11 +336,16 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
   const DType type = problem.desc(problem.src).dtype();
   CommonActivation activation;
   const bool typed = type <= DType::f16 && layout.dst && activation.take(layout.epilogue.steps);
-  if (!typed && !InlineTable::holds(layout.epilogue)) {
-    return "the post-ops don't fit in a kernel's arguments";
+  std::optional<NormEpilogue> epilogue;
+  if (!typed) epilogue = NormEpilogue::of(layout.epilogue, problem, layout.src.channels_last);
+  if (!typed && !epilogue) {
+    return "the post-ops are too many, or the spatial axes of one of their tensors don't merge";
   }
+  if (!typed && scheme == Sharing::cluster) return "with these post-ops, two launches are faster";
+  const int lanes = size_of(type) == 2 ? 8 : 4;
+  const bool by_elements = typed && layout.src.channels_last && problem.channels % lanes != 0;
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
-                               .lanes = typed ? vector_bytes / size_of(type) : ChainAccess::lanes,
+                               .lanes = by_elements ? 1 : lanes,
                                .element_bytes = size_of(type),
                                .keeps_channels = false};
   NormTiling tiling{};
@@ -383,7 +353,8 @@ Answer plan_group_norm(const Planner& planner, const GroupNormProblem& problem, 
     return reason;
   }
   return std::make_unique<GroupNormRoutine>(problem, std::move(layout), tiling,
-                                            typed ? std::optional(activation) : std::nullopt);
+                                            typed ? std::optional(activation) : std::nullopt,
+                                            epilogue, by_elements);
 }
 
 }  // namespace treadle::detail::gpu
