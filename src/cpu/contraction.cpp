@@ -1,52 +1,15 @@
-// Contractions: the walk through a product's blocks, and what becomes of their sums.
+// Contractions: the walk through a product's blocks, and which kernel takes a problem.
 
 #include <algorithm>
-#include <optional>
+#include <atomic>
 #include <utility>
 
+#include "cpu/contraction_epilogue.hpp"
 #include "cpu/contraction_factors.hpp"
-#include "cpu/evaluator.hpp"
+#include "cpu/contraction_lookahead.hpp"
 
 namespace treadle::detail::cpu::gemm {
 namespace {
-
-/// A chain that the kernels finish in their registers: any of a bias, the addition of a tensor
-/// like dst, and ReLU, all in f32.
-struct ShortChain {
-  int bias = -1;  // Steps.
-  int addend = -1;
-  bool relu = false;
-};
-
-std::optional<ShortChain> find_short_chain(const ContractionProblem& problem,
-                                           const Product& product, const Program& program) {
-  if (program.dst.type != DType::f32 || product.columns.dst != 1) return std::nullopt;
-  const Chain& steps = program.steps;
-  int next = 0;
-  const auto added = [&]() -> const TensorDesc* {
-    if (next == std::ssize(steps)) return nullptr;
-    const Step& step = steps[next];
-    const bool adds = step.action == Action::accumulate
-                          ? step.alpha == 1 && step.beta == 0
-                          : step.action == Action::binary && step.binary == BinaryAlg::add;
-    return adds && step.operand.type == DType::f32 ? &problem.desc(step.operand.slot) : nullptr;
-  };
-  ShortChain chain;
-  if (const TensorDesc* desc = added()) {
-    const Axis run = program.axes_of(steps[next].operand)[0];
-    const auto broadcasts = [&](const Loop& loop) { return desc->dims()[loop.axis] == 1; };
-    if (run.stride == 1 && run.size >= product.columns.size &&
-        std::ranges::all_of(product.row_loops, broadcasts)) {
-      chain.bias = next++;
-    }
-  }
-  if (const TensorDesc* desc = added(); desc && desc->same_layout(problem.desc(product.dst.slot))) {
-    chain.addend = next++;
-  }
-  chain.relu = next < std::ssize(steps) && steps[next].action == Action::eltwise &&
-               steps[next].eltwise == EltwiseAlg::relu && steps[next].alpha == 0;
-  return next + (chain.relu ? 1 : 0) == std::ssize(steps) ? std::optional(chain) : std::nullopt;
-}
 
 /// A depthwise product has one column, and groups that can stand in for the columns.
 Product groups_as_columns(Product product) {
@@ -55,16 +18,20 @@ Product groups_as_columns(Product product) {
   return product;
 }
 
-/// Sums that go to s32 as they are pass through the evaluator as the bits of f32.
-Program epilogue_of(const ContractionProblem& problem, const Product& product, Scheme scheme) {
-  Program program =
-      product.epilogue(problem, scheme == Scheme::lanewise ? Along::batch : product.along());
-  if (scheme == Scheme::panels && problem.is_integer() && program.steps.empty() &&
-      program.dst.type == DType::s32) {
-    program.dst.type = DType::f32;
-    program.conversion.keep_bits = true;
+/// Few columns would leave the lanes empty, so they become the rows of dot products.
+void turn_if_narrow(Product& product, int lanes) {
+  const Extent row = product.rows[0];
+  const Extent column = product.columns;
+  if (2 * column.size > lanes || row.size <= 16 || product.row_loops.size() != 1 ||
+      product.bounds.guards != 0 || product.packing.columns > 0) {
+    return;
   }
-  return program;
+  std::swap(product.a, product.b);
+  std::swap(product.row_loops[0], product.column_loop);
+  product.rows[0] = {column.size, column.b, 0, column.dst};
+  product.columns = {row.size, 0, row.a, row.dst};
+  for (Extent& axis : product.terms) std::swap(axis.a, axis.b);
+  for (Extent& axis : product.batch) std::swap(axis.a, axis.b);
 }
 
 class ProductRun {
@@ -72,26 +39,17 @@ class ProductRun {
   ProductRun(const CpuDevice& device, const ContractionProblem& problem, const Product& product,
              Scheme scheme)
       : device_(device),
-        evaluator_(device, epilogue_of(problem, product, scheme), 0),
-        by_rows_(scheme != Scheme::lanewise && product.along() == Along::rows),
         product_(scheme == Scheme::lanewise ? groups_as_columns(product) : product),
         blocking_(
             choose_blocking({device.contraction, device.core_cache_bytes, device.threads.count()},
                             problem, product_, scheme)),
-        multiply_(scheme == Scheme::panels ? device.contraction.panels(blocking_.word)
-                  : scheme == Scheme::dots ? device.contraction.dots(product.b.type)
-                                           : device.contraction.lanewise(product.a.type)),
+        epilogue_(device, problem, product, blocking_),
+        multiply_(kernel_of(device.contraction, product_, blocking_)),
         zero_points_{problem.a.zero_point, problem.b.zero_point},
+        elements_{problem.desc(problem.a.slot).elements(), problem.desc(problem.b.slot).elements()},
         rows_(count(product_.rows)),
-        batches_(count(product_.batch)) {
-    const std::int64_t last_panel = product_.columns.size % blocking_.panel;
-    const bool can_end =
-        last_panel % device.contraction.lanes == 0 || last_panel < device.contraction.lanes;
-    if ((scheme == Scheme::lanewise || (scheme == Scheme::panels && can_end)) && !by_rows_ &&
-        blocking_.splits == 1) {
-      short_chain_ = find_short_chain(problem, product_, evaluator_.program());
-    }
-  }
+        batches_(count(product_.batch)),
+        blocks_(batches_ * blocking_.column_blocks * blocking_.row_blocks) {}
 
   std::size_t scratch_bytes() const {
     if (blocking_.splits == 1) return 0;
@@ -99,31 +57,25 @@ class ProductRun {
   }
 
   void run(const Call& call) const {
-    const std::int64_t blocks = batches_ * blocking_.column_blocks * blocking_.row_blocks;
-    device_.threads.run(blocks * blocking_.splits, [&](std::int64_t task) {
-      sum_block(call, block(task % blocks), task / blocks);
-    });
+    const auto zero_point = [&](int slot) { return slot < 0 ? 0 : *call.get<std::int32_t>(slot); };
+    const ZeroPoints zero_points{zero_point(zero_points_[0]), zero_point(zero_points_[1])};
+    const bool is_wide = !fit_words(product_, blocking_, call, zero_points, elements_);
+    device_.threads.run(blocks_ * blocking_.splits,
+                        [&](std::int64_t task) { sum_block(call, task, zero_points, is_wide); });
     if (blocking_.splits == 1) return;
-    device_.threads.run(blocks, [&](std::int64_t task) { join_splits(call, block(task)); });
+    device_.threads.run(blocks_, [&](std::int64_t task) { join_splits(call, block_of(task)); });
   }
 
  private:
-  struct Block {
-    std::int64_t batch;
-    std::int64_t row;
-    std::int64_t rows;
-    std::int64_t column;
-    std::int64_t columns;
+  struct Memory {
+    StripCutter cutter;
+    Lookahead lookahead;
+    ThreadBuffer sums;
   };
 
-  struct Sums {
-    float* data;
-    std::int64_t pitch;
-  };
-
-  Block block(std::int64_t number) const {
+  Block block_of(std::int64_t number) const {
     const auto take = [&](std::int64_t size) {
-      return std::exchange(number, number / size) % size;
+      return size == 1 ? 0 : std::exchange(number, number / size) % size;
     };
     // Groups whose channels share cache lines follow each other.
     const bool groups_inner =
@@ -136,180 +88,183 @@ class ProductRun {
             column, std::min(blocking_.columns, product_.columns.size - column)};
   }
 
-  std::int64_t whole_vectors(std::int64_t columns) const {
-    return divide_up(columns, device_.contraction.lanes) * device_.contraction.lanes;
+  std::int64_t first_chunk(std::int64_t split) const {
+    return blocking_.chunks * split / blocking_.splits;
   }
-  std::int64_t split_pitch() const { return whole_vectors(product_.columns.size); }
 
-  Sums sums_of_split(const Call& call, const Block& block, std::int64_t split) const {
+  /// A task's first stage. After the last task, it has no rows.
+  Stage stage_of(const Call& call, std::int64_t task) const {
+    if (task == blocks_ * blocking_.splits) return {};
+    const Block block = block_of(task % blocks_);
+    const Extent batch = offsets(product_.batch, block.batch);
+    const auto address = [&](const Access& factor, std::int64_t offset) {
+      return factor.slot < 0 ? 0
+                             : reinterpret_cast<std::uintptr_t>(call.slots[factor.slot]) +
+                                   (factor.offset + offset) * size_of(factor.type);
+    };
+    const std::int64_t steps = block.column / std::max(product_.packing.columns, 1);
+    return {block, first_chunk(task / blocks_),
+            address(product_.a, batch.a + block.column * product_.columns.a),
+            address(product_.b, batch.b + steps * product_.columns.b)};
+  }
+
+  std::int64_t split_pitch() const {
+    return round_up(product_.columns.size, device_.contraction.lanes);
+  }
+
+  SumsOfBlock sums_of_split(const Call& call, const Block& block, std::int64_t split) const {
     const std::int64_t row = (split * batches_ + block.batch) * rows_ + block.row;
     return {call.scratch_at<float>(0) + row * split_pitch() + block.column, split_pitch()};
   }
 
-  /// The flat index of the block's first element, unless the epilogue goes by rows.
-  std::int64_t index_of(const Block& block) const {
-    return (block.batch * rows_ + block.row) * product_.columns.size + block.column;
+  /// With one chunk, each strip's sums are finished before the next needs their place.
+  bool keeps_all_sums() const {
+    return blocking_.chunks > 1 || blocking_.by_rows || blocking_.common_first;
   }
 
-  /// Cuts rows into runs, and gives each row its offsets.
-  int list_rows(std::int64_t first, int rows, Run* runs, Extent* each) const {
-    const Extent& step = product_.rows[0];
-    int run_count = 0;
-    for (int done = 0; done < rows;) {
-      const Extent row = offsets(product_.rows, first + done);
-      const std::int64_t length = std::min<std::int64_t>(row.size, rows - done);
-      runs[run_count++] = {row, done, length};
-      for (std::int64_t i = 0; i < length; ++i) {
-        each[done++] = {.a = row.a + i * step.a,
-                        .dst = row.dst + i * step.dst,
-                        .position = row.position + i * step.position};
+  SumsOfBlock own_sums(const Block& block, ThreadBuffer& buffer) const {
+    // Without gaps, the epilogue takes many rows at a time.
+    const std::int64_t pitch = blocking_.by_rows ? odd_lines(block.columns)
+                               : block.columns == product_.columns.size && !epilogue_.is_direct()
+                                   ? block.columns
+                                   : round_up(block.columns, device_.contraction.lanes);
+    const std::int64_t rows = keeps_all_sums() ? block.rows : strip_rows;
+    return {reinterpret_cast<float*>(buffer.take(rows * pitch * word_bytes)), pitch};
+  }
+
+  /// The last run goes on past the strip, for the kernel to look ahead.
+  void place_rows(const Strip& strip, std::uintptr_t a, std::int64_t pitch, Row* rows,
+                  Tiles& tiles) const {
+    tiles.rows = rows;
+    tiles.row_count = strip.rows;
+    const std::int64_t size = size_of(product_.a.type);
+    const Row step{static_cast<std::uintptr_t>(product_.rows[0].a * size), pitch,
+                   product_.rows[0].dst};
+    std::int64_t done = 0;
+    for (const Run& run : strip.runs) {
+      Row row{a + run.first.a * size, (keeps_all_sums() ? run.start : done) * pitch, run.first.dst};
+      done += run.length;
+      for (std::int64_t left = run.length + (done == strip.rows ? tallest_tile : 0); left > 0;
+           --left) {
+        *rows++ = std::exchange(row, {row.a + step.a, row.sums + step.sums, row.dst + step.dst});
       }
     }
-    return run_count;
   }
 
-  /// Has the tile finish its sums and store them in dst, where its columns start at `offset`.
-  void aim_at_dst(const Call& call, const ShortChain& chain, const Extent* rows,
-                  std::int64_t offset, Tile& tile) const {
-    const Chain& steps = evaluator_.program().steps;
-    for (int r = 0; r < tile_rows; ++r) {
-      const std::int64_t at = offset + rows[std::min(r, tile.row_count - 1)].dst;
-      tile.out[r] = call.get<float>(product_.dst.slot) + at;
-      if (chain.addend >= 0)
-        tile.addend[r] = call.get<float>(steps[chain.addend].operand.slot) + at;
-    }
-    tile.ahead = tile_rows * product_.rows[0].dst;
-  }
-
-  const float* bias_of(const Call& call, const ShortChain& chain, const Block& block) const {
-    if (chain.bias < 0) return nullptr;
-    const Access& bias = evaluator_.program().steps[chain.bias].operand;
-    return reinterpret_cast<const float*>(call.locate(bias)) +
-           Cursor(evaluator_.program().axes_of(bias), index_of(block)).offset();
-  }
-
-  void sum_block(const Call& call, const Block& block, std::int64_t split) const {
-    Extent batch = offsets(product_.batch, block.batch);
-    batch.a += block.column * product_.columns.a;
-    const auto zero_point = [&](int slot) { return slot < 0 ? 0 : *call.get<std::int32_t>(slot); };
-    Factors factors(device_, product_, blocking_, call, batch,
-                    {zero_point(zero_points_[0]), zero_point(zero_points_[1])});
-
-    // With one chunk, each strip's sums are finished before the next needs their place.
-    const bool keeps_all = blocking_.chunks > 1 || by_rows_;
-    thread_local ThreadBuffer buffer;
-    Sums sums{nullptr, whole_vectors(block.columns)};
-    if (blocking_.splits > 1) {
-      sums = sums_of_split(call, block, split);
-    } else {
-      const std::int64_t rows = keeps_all ? block.rows : most_strip_rows;
-      sums.data = reinterpret_cast<float*>(buffer.take(rows * sums.pitch * word_bytes));
-    }
-
-    Run runs[most_strip_rows];
-    Extent each[most_strip_rows];
-    const std::int64_t first_chunk = blocking_.chunks * split / blocking_.splits;
-    const std::int64_t end_chunk = blocking_.chunks * (split + 1) / blocking_.splits;
-    for (std::int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) {
-      Tile tile{};
-      tile.columns = block.columns;
-      factors.start_chunk(chunk, block.column, tile);
-      const bool ends = chunk + 1 == end_chunk && blocking_.splits == 1;
-      const ShortChain* chain = ends && short_chain_ ? &*short_chain_ : nullptr;
-      tile.ahead = tile_rows * sums.pitch;
-      tile.to_float = ends && !evaluator_.program().conversion.keep_bits;
-      if (chain != nullptr) {
-        tile.bias = bias_of(call, *chain, block);
-        tile.relu = chain->relu;
-        tile.ends_early = true;
+  /// Leaves the kernel nothing to do but finish the sums.
+  void sum_wide(const Factors& factors, const Strip& strip, bool starts, float* sums,
+                Tiles& tiles) const {
+    for (const Row* row = tiles.rows; const Run& run : strip.runs) {
+      for (std::int64_t i = 0; i < run.length; ++i, ++row) {
+        if (starts) std::fill_n(sums + row->sums, tiles.columns, 0.0F);
+        factors.add_wide(part_of(run, product_.rows[0], i, i).first, tiles.columns,
+                         sums + row->sums);
       }
-      for (std::int64_t done = 0, rows = 0; done < block.rows; done += rows) {
-        rows = block.rows - done > most_strip_rows ? strip_rows : block.rows - done;
-        const int run_count = list_rows(block.row + done, static_cast<int>(rows), runs, each);
-        factors.start_strip({runs, runs + run_count});
-        float* strip = sums.data + (keeps_all ? done * sums.pitch : 0);
-        for (int first = 0, height = 0; first < rows; first += height) {
-          // A last tile of two rows couldn't keep the multipliers busy.
-          const int left = static_cast<int>(rows) - first;
-          height = left <= tile_rows ? left : left <= tile_rows + 2 ? tile_rows - 2 : tile_rows;
-          factors.start_tile({each + first, each + first + height}, first, tile);
-          for (int r = 0; r < tile_rows; ++r) {
-            tile.out[r] = strip + (first + std::min(r, height - 1)) * sums.pitch;
-            if (chunk > first_chunk) tile.partial[r] = tile.out[r];
-          }
-          if (chain != nullptr) {
-            aim_at_dst(call, *chain, each + first, product_.dst.offset + batch.dst + block.column,
-                       tile);
-          }
-          multiply_(tile);
+    }
+    tiles.partial = sums;
+  }
+
+  void finish_strip(const Call& call, const Block& block, const Strip& strip, const Row* rows,
+                    SumsOfBlock sums) const {
+    Block part = block;
+    part.rows = 0;
+    for (const Run& run : strip.runs) {
+      if (part.rows == 0) part.row = block.row + run.start;
+      part.rows += run.length;
+      if (&run != &strip.runs.back() && (&run + 1)->start == run.start + run.length) continue;
+      epilogue_.finish(call, part, {sums.data + rows->sums, sums.pitch});
+      rows += std::exchange(part.rows, 0);
+    }
+  }
+
+  void sum_block(const Call& call, std::int64_t task, ZeroPoints zero_points, bool is_wide) const {
+    thread_local Memory memory;
+    auto& [cutter, lookahead, buffer] = memory;
+    Stage stage = stage_of(call, task);
+    const Block& block = stage.block;
+    const std::int64_t split = task / blocks_;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* b = reinterpret_cast<const std::byte*>(stage.b);
+    Factors factors(device_, product_, blocking_, stage.a, b, zero_points);
+    const SumsOfBlock sums =
+        blocking_.splits > 1 ? sums_of_split(call, block, split) : own_sums(block, buffer);
+    const std::span<const Strip> strips = cutter.cut(number_, product_, blocking_, block);
+    const bool wishes = blocking_.wishes_a || blocking_.wishes_b;
+
+    Row rows[strip_rows + tallest_tile];
+    const std::int64_t first = stage.chunk;
+    for (const std::int64_t end = first_chunk(split + 1); stage.chunk < end; ++stage.chunk) {
+      Tiles tiles{};
+      tiles.columns = block.columns;
+      tiles.partial = stage.chunk > first ? sums.data : nullptr;
+      tiles.out = sums.data;
+      tiles.is_out_cold = keeps_all_sums();
+      const auto terms = factors.start_chunk(stage.chunk, tiles);
+      auto rest = strips;
+      for (; rest[0].terms == Terms::common; rest = rest.subspan(1)) {
+        place_rows(rest[0], stage.a, sums.pitch, rows, tiles);
+        factors.start_strip(rest[0], rows, tiles);
+        multiply_(tiles);
+      }
+      if (blocking_.common_first) tiles.partial = sums.data;
+      const bool is_last = stage.chunk + 1 == end;
+      const bool ends = is_last && blocking_.splits == 1;
+      if (ends) epilogue_.aim(call, block, offsets(product_.batch, block.batch).dst, tiles);
+      if (wishes) {
+        lookahead.start_stage(
+            product_, blocking_, stage, terms,
+            is_last ? stage_of(call, task + 1) : Stage{block, stage.chunk + 1, stage.a, stage.b});
+      }
+      for (; !rest.empty(); rest = rest.subspan(1)) {
+        const Strip& strip = rest[0];
+        place_rows(strip, stage.a, sums.pitch, rows, tiles);
+        if (is_wide) {
+          sum_wide(factors, strip, stage.chunk == first, sums.data, tiles);
+        } else {
+          factors.start_strip(strip, rows, tiles);
         }
-        if (ends && chain == nullptr && !by_rows_) {
-          finish(call, {block.batch, block.row + done, rows, block.column, block.columns},
-                 {strip, sums.pitch});
-        }
+        if (wishes) tiles.wishes = lookahead.wish(rest, tiles);
+        multiply_(tiles);
+        if (ends && !epilogue_.is_direct() && !blocking_.by_rows)
+          finish_strip(call, block, strip, rows, sums);
       }
     }
-    if (by_rows_ && blocking_.splits == 1) finish(call, block, sums);
+    if (blocking_.by_rows && blocking_.splits == 1) epilogue_.finish(call, block, sums);
   }
 
   void join_splits(const Call& call, const Block& block) const {
+    const auto add = device_.map.narrow.apply({.action = Action::binary, .binary = BinaryAlg::add});
+    // The kernel writes whole granules, so it sums a row beside the block.
     thread_local ThreadBuffer buffer;
-    const std::int64_t pitch = whole_vectors(block.columns);
+    thread_local ThreadBuffer line_buffer;
+    const std::int64_t pitch = blocking_.by_rows ? odd_lines(block.columns) : block.columns;
     auto* total = reinterpret_cast<float*>(buffer.take(block.rows * pitch * word_bytes));
-    std::fill_n(total, block.rows * pitch, 0.0F);
-    for (std::int64_t split = 0; split < blocking_.splits; ++split) {
-      const Sums part = sums_of_split(call, block, split);
-      for (std::int64_t row = 0; row < block.rows; ++row) {
-        for (std::int64_t i = 0; i < block.columns; ++i) {
-          total[row * pitch + i] += part.data[row * part.pitch + i];
-        }
+    auto* line = reinterpret_cast<float*>(line_buffer.take(block.columns * word_bytes));
+    const SumsOfBlock first = sums_of_split(call, block, 0);
+    const std::int64_t distance = sums_of_split(call, block, 1).data - first.data;
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      const float* part = first.data + row * first.pitch;
+      for (std::int64_t split = 1; split < blocking_.splits; ++split) {
+        add(split == 1 ? part : line, part + split * distance, line, block.columns, 1, 0);
       }
+      std::copy_n(line, block.columns, total + row * pitch);
     }
-    finish(call, block, {total, pitch});
+    epilogue_.finish(call, block, {total, pitch});
   }
 
-  void finish_run(const Call& call, std::int64_t index, std::int64_t count, const float* x) const {
-    for (std::int64_t done = 0; done < count; done += block_size) {
-      evaluator_.run(call, index + done, std::min(block_size, count - done), x + done);
-    }
-  }
+  static inline std::atomic<std::int64_t> made_ = 0;
 
-  /// Runs the chain on a block's sums.
-  void finish(const Call& call, const Block& block, Sums sums) const {
-    const std::int64_t columns = product_.columns.size;
-    if (!by_rows_) {
-      const bool joined = block.columns == columns && sums.pitch == columns;
-      for (std::int64_t row = 0; row < (joined ? 1 : block.rows); ++row) {
-        finish_run(call, index_of(block) + row * columns, block.columns * (joined ? block.rows : 1),
-                   sums.data + row * sums.pitch);
-      }
-      return;
-    }
-    constexpr std::int64_t lines = 16;
-    const std::int64_t pitch = whole_vectors(block.rows) + lines;
-    thread_local ThreadBuffer buffer;
-    auto* turned = reinterpret_cast<float*>(buffer.take(lines * pitch * word_bytes));
-    for (std::int64_t first = 0; first < block.columns; first += lines) {
-      const std::int64_t width = std::min(lines, block.columns - first);
-      evaluator_.kernels().transpose(DType::f32)(sums.data + first, sums.pitch, turned, pitch,
-                                                 width, block.rows);
-      for (std::int64_t i = 0; i < width; ++i) {
-        const std::int64_t column = block.batch * columns + block.column + first + i;
-        finish_run(call, column * rows_ + block.row, block.rows, turned + i * pitch);
-      }
-    }
-  }
-
+  std::int64_t number_ = ++made_;
   const CpuDevice& device_;
-  Evaluator<float> evaluator_;
-  bool by_rows_;
   Product product_;
   Blocking blocking_;
+  ProductEpilogue epilogue_;
   ContractionKernels::Multiply multiply_;
   std::array<int, 2> zero_points_;  // Slots.
+  std::array<std::int64_t, 2> elements_;
   std::int64_t rows_;
   std::int64_t batches_;
-  std::optional<ShortChain> short_chain_;
+  std::int64_t blocks_;
 };
 
 class ContractionRoutine final : public Routine {
@@ -334,15 +289,9 @@ class ContractionRoutine final : public Routine {
   std::vector<ProductRun> runs_;
 };
 
-const char* lanewise_obstacle(const ContractionProblem& problem, const Product& product) {
+const char* lanewise_obstacle(const Product& product) {
   if (product.batch[0].a != 1) return "the channels are not contiguous";
-  if (product.packing.columns > 0) return "the weights are packed";
-  if (problem.a.zero_point >= 0 || problem.b.zero_point >= 0) return "it has a zero point";
-  // It sums in f32, which holds 256 products of bytes, or 64 of bytes less their zero points.
-  const bool is_wide = product.a.type == DType::s32 || product.b.type == DType::s32;
-  return problem.is_integer() && count(product.terms) > (is_wide ? 64 : 256)
-             ? "f32 can't hold so long a sum of integers"
-             : nullptr;
+  return product.packing.columns > 0 ? "the weights are packed" : nullptr;
 }
 
 const char* dots_obstacle(const ContractionProblem& problem, const Product& product) {
@@ -365,8 +314,7 @@ const char* panels_obstacle(const ContractionKernels& kernels, const Contraction
   }
   const bool is_plain = product.batch.empty() || product.batch[0].a == 1 ||
                         problem.desc(problem.a.slot).elements() == 0;
-  if (problem.is_depthwise() && problem.groups >= 4 &&
-      (!is_plain || problem.a.zero_point >= 0 || problem.b.zero_point >= 0)) {
+  if (problem.is_depthwise() && problem.groups >= 4 && !is_plain) {
     return "it is depthwise, and faster on copies that the depthwise kernel takes";
   }
   return nullptr;
@@ -378,10 +326,11 @@ Answer plan_contraction(const Planner& planner, const ContractionProblem& proble
   if (scheme == Scheme::lanewise && !problem.is_depthwise()) return "it is not depthwise";
   if (const char* obstacle = product_obstacle(problem)) return obstacle;
   const CpuDevice& device = device_of(planner);
-  const std::vector<Product> products = lower(problem);
-  for (const Product& product : products) {
+  std::vector<Product> products = lower(problem);
+  for (Product& product : products) {
     if (product.is_bias_gradient()) continue;
-    const char* obstacle = scheme == Scheme::lanewise ? lanewise_obstacle(problem, product)
+    if (scheme == Scheme::dots) turn_if_narrow(product, device.contraction.lanes);
+    const char* obstacle = scheme == Scheme::lanewise ? lanewise_obstacle(product)
                            : scheme == Scheme::dots
                                ? dots_obstacle(problem, product)
                                : panels_obstacle(device.contraction, problem, product);
@@ -401,21 +350,20 @@ Answer plan_peak(const Planner& planner, const PeakProblem& peak) {
     const std::int64_t tasks = 8 * device.threads.count();
     device.threads.run(tasks, [&](std::int64_t task) {
       alignas(cache_line) float factor[words];
-      alignas(cache_line) float out[tile_rows][granule];
+      alignas(cache_line) float out[granule];
       std::fill_n(factor, words, 1.0F / 3);
       const Segment segment{0, 0, words};
-      std::array<std::uintptr_t, tile_rows> rows{};
-      rows.fill(reinterpret_cast<std::uintptr_t>(factor));
-      Tile tile{};
+      std::array<Row, tile_rows + tallest_tile> rows{};
+      rows.fill({reinterpret_cast<std::uintptr_t>(factor), 0, 0});
+      Tiles tile{};
       tile.rows = rows.data();
       tile.row_count = tile_rows;
       tile.segments = &segment;
       tile.segment_count = 1;
       tile.a_step = word_bytes;
-      tile.next = rows[0];
       tile.b = reinterpret_cast<const std::byte*>(factor);
       tile.columns = tile.panel = panel;
-      std::copy_n(out, tile_rows, tile.out);
+      tile.out = out;
       const auto multiply = device.contraction.panels(word);
       for (std::int64_t i = task; i < tiles; i += tasks) multiply(tile);
     });

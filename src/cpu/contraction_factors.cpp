@@ -1,22 +1,28 @@
 #include "cpu/contraction_factors.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <utility>
 
 #include "cpu/evaluator.hpp"
 
 namespace treadle::detail::cpu::gemm {
 namespace {
 
+/// Signed bytes of a are raised by this, since the instruction takes unsigned ones.
 constexpr int raise = 128;
-/// Of a strip that is copied across the terms: its rows, and what the last tile reads past them.
-constexpr int across_pitch = 64;
-static_assert(across_pitch >= most_strip_rows + interleave_count);
 
-/// Narrows the steps `first` to `end` - 1 from `position` to those inside the tensor.
-void clip(Bounds bounds, Position position, Position step, std::int64_t& first, std::int64_t& end) {
-  while (first < end && !bounds.contains(position + first * step)) ++first;
-  while (first < end && !bounds.contains(position + (end - 1) * step)) --end;
+std::int32_t bias_of(const Product& product, const Blocking& blocking, std::int32_t zero_point) {
+  if (blocking.word != Word::byte_quad && blocking.word != Word::s32) return 0;
+  const bool is_raised = blocking.word == Word::byte_quad && product.a.type == DType::s8;
+  return static_cast<std::int32_t>(std::int64_t{zero_point} + (is_raised ? raise : 0));
+}
+
+std::uint32_t whole_at(const std::byte* base, std::int64_t offset, DType type) {
+  if (type == DType::s32) return reinterpret_cast<const std::uint32_t*>(base)[offset];
+  const auto bits = static_cast<std::uint32_t>(base[offset]);
+  return type == DType::s8 ? (bits ^ raise) - raise : bits;
 }
 
 /// How many of the first runs of channels are a line of taps that is contiguous, in a and in a
@@ -48,8 +54,27 @@ std::byte* ThreadBuffer::take(std::int64_t bytes) {
   return align_to_line(bytes_.data());
 }
 
+bool fit_words(const Product& product, const Blocking& blocking, const Call& call,
+               ZeroPoints zero_points, std::array<std::int64_t, 2> elements) {
+  if (blocking.word == Word::byte_quad) {
+    // Padding that is not skipped must be a byte.
+    const auto bias = static_cast<std::uint32_t>(bias_of(product, blocking, zero_points[0]));
+    return bias < 2 * raise || product.bounds.guards == 0 || blocking.skips_padding;
+  }
+  // The depthwise kernel multiplies s32 in full, and bytes as s16.
+  if (!is_integer(blocking.word) || (blocking.word == Word::s32 && product.a.type == DType::s32))
+    return true;
+  const auto is_short = [](std::int32_t x) { return x > -32000 && x < 32000; };
+  const auto holds_shorts = [&](const Access& factor, std::int64_t count) {
+    return factor.type != DType::s32 ||
+           std::ranges::all_of(std::span(call.get<std::int32_t>(factor.slot), count), is_short);
+  };
+  return std::ranges::all_of(zero_points, is_short) && holds_shorts(product.a, elements[0]) &&
+         holds_shorts(product.b, elements[1]);
+}
+
 Factors::Factors(const CpuDevice& device, const Product& product, const Blocking& blocking,
-                 const Call& call, const Extent& batch, std::array<std::int32_t, 2> zero_points)
+                 std::uintptr_t a, const std::byte* b, ZeroPoints zero_points)
     : device_(device),
       product_(product),
       blocking_(blocking),
@@ -58,226 +83,215 @@ Factors::Factors(const CpuDevice& device, const Product& product, const Blocking
       term_bytes_(word_bytes / per_word_),
       a_size_(size_of(product.a.type)),
       b_size_(size_of(product.b.type)),
-      a_(reinterpret_cast<std::uintptr_t>(call.slots[product.a.slot]) +
-         (product.a.offset + batch.a) * a_size_),
-      b_(product.is_bias_gradient() ? nullptr : call.locate(product.b) + batch.b * b_size_),
+      a_(a),
+      b_(b),
       convert_a_(device.contraction.convert(product.a.type, blocking.word)),
       convert_b_(device.contraction.convert(product.b.type, blocking.word)),
-      raised_(blocking.word == Word::byte_quad && product.a.type == DType::s8),
-      a_zero_point_(raised_ ? -raise : zero_points[0]),
-      b_zero_point_(zero_points[1]) {
-  for (const Extent& axis : product.terms) last_term_ += (axis.size - 1) * axis.position;
-  if (product.bounds.guards == 0 && !raised_) return;
-  const std::int64_t bytes =
-      (blocking.scheme == Scheme::lanewise ? blocking.columns
-                                           : (blocking.inner + per_word_) * blocking.outer) *
-      word_bytes;
-  blank_ = memory_.blank.take(bytes);
-  std::memset(blank_, raised_ ? raise : 0, bytes);
-}
+      zero_points_(zero_points),
+      bias_(bias_of(product, blocking, zero_points[0])) {}
 
-void Factors::list_runs(std::int64_t chunk) {
-  memory_.runs.clear();
-  words_ = 0;
-  const std::int64_t terms = count(product_.terms);
-  if (terms == 0) return;
-  const std::int64_t inner = product_.terms[0].size;
-  const std::int64_t across = divide_up(inner, blocking_.inner);
-  const std::int64_t first = chunk % across * blocking_.inner;
-  const std::int64_t length = std::min(blocking_.inner, inner - first);
-  // Packed weights start each run at a whole word.
-  const std::int64_t room =
-      product_.packing.columns > 0 ? divide_up(length, per_word_) * per_word_ : length;
-  const std::int64_t from = chunk / across * blocking_.outer;
-  const std::int64_t runs = std::min(blocking_.outer, terms / inner - from);
-  for (std::int64_t i = 0; i < runs; ++i) {
-    memory_.runs.push_back({offsets(product_.terms, (from + i) * inner + first), i * room, length});
+void Factors::add_segment(const Run& run, std::int64_t first, std::int64_t end,
+                          const Tiles& tiles) {
+  if (first == end) return;
+  const Run part = part_of(run, product_.terms[0], first, end);
+  const int shift = std::countr_zero<unsigned>(per_word_);
+  const std::int64_t word = part.start >> shift;
+  const Segment segment{
+      blocking_.a == Source::in_place ? part.first.a * a_size_ : word * tiles.a_step,
+      blocking_.b == Source::in_place ? part.first.b * b_size_ : word * tiles.b_step,
+      (part.length + per_word_ - 1) >> shift};
+  Segment* last = memory_.segments.empty() ? nullptr : &memory_.segments.back();
+  if (last != nullptr && segment.a == last->a + last->words * tiles.a_step &&
+      segment.b == last->b + last->words * tiles.b_step) {
+    last->words += segment.words;
+  } else {
+    memory_.segments.push_back(segment);
   }
-  words_ = divide_up(runs * room, per_word_);
-  has_gaps_ = words_ * per_word_ != runs * length;
 }
 
-void Factors::add_segment(const Segment& segment, Position position, const Tile& tile) {
-  if (!memory_.segments.empty() && blocking_.scheme != Scheme::lanewise) {
-    Segment& last = memory_.segments.back();
-    Reach& reach = memory_.reaches.back();
-    const bool may_join = blocking_.a != Source::in_place ||
-                          position == reach.position + reach.taps * product_.terms[1].position;
-    if (may_join && segment.a == last.a + last.words * tile.a_step &&
-        segment.b == last.b + last.words * tile.b_step) {
-      last.words += segment.words;
-      ++reach.taps;
-      return;
-    }
+void Factors::add_segments(const Strip& strip, const Run& run, const Tiles& tiles) {
+  std::int64_t first = 0;
+  std::int64_t end = run.length;
+  const auto clip_for = [&](Position row) {
+    clip(product_.bounds, product_.origin + row + run.first.position, product_.terms[0].position,
+         first, end);
+  };
+  if (blocking_.skips_padding && strip.terms != Terms::common)
+    clip_for(strip.runs[0].first.position);
+  const std::int64_t own_first = first;
+  const std::int64_t own_end = end;
+  if (strip.terms != Terms::all) {
+    clip_for(0);
+    clip_for(span_of(product_.rows));
   }
-  memory_.segments.push_back(segment);
-  memory_.reaches.push_back({position, 1});
+  if (strip.terms != Terms::others) return add_segment(run, first, end, tiles);
+  add_segment(run, own_first, first, tiles);
+  add_segment(run, end, own_end, tiles);
 }
 
-void Factors::list_segments(const Tile& tile) {
-  memory_.segments.clear();
-  memory_.reaches.clear();
-  const bool a_in_place = blocking_.a == Source::in_place;
-  const bool b_in_place = blocking_.b == Source::in_place;
-  if (!a_in_place && !b_in_place) return add_segment({0, 0, words_}, 0, tile);
-  const Extent& inner = product_.terms[0];
-  for (const auto& [first, start, length] : memory_.runs) {
-    const std::int64_t word = start / per_word_;
-    const Segment whole{a_in_place ? first.a * a_size_ : word * tile.a_step,
-                        b_in_place ? first.b * b_size_ : word * tile.b_step,
-                        divide_up(length, per_word_)};
-    if (blocking_.scheme != Scheme::lanewise) {
-      add_segment(whole, first.position, tile);
-      continue;
-    }
-    for (std::int64_t i = 0; i < length; ++i) {
-      add_segment({whole.a + i * inner.a * a_size_, whole.b + i * tile.b_step, 1},
-                  first.position + i * inner.position, tile);
+void Factors::list_segments(const Strip& strip, Tiles& tiles) {
+  std::vector<Segment>& segments = memory_.segments;
+  segments.clear();
+  if (blocking_.a != Source::in_place && blocking_.b != Source::in_place &&
+      !blocking_.skips_padding) {
+    segments.push_back({0, 0, words_});
+  } else {
+    for (const Run& run : memory_.terms) add_segments(strip, run, tiles);
+  }
+  tiles.segments = segments.data();
+  tiles.segment_count = std::ssize(segments);
+  // A stride of 2 brings in two new taps along each axis.
+  const bool has_window = blocking_.scheme == Scheme::lanewise && product_.terms[0].size == 1;
+  const bool is_strided = product_.rows[0].a > product_.terms[1].a && segments.size() > 1;
+  tiles.fresh = !has_window || segments.empty() ? 0 : is_strided ? 2 : 1;
+}
+
+void Factors::copy_packed_b(const Tiles& tiles, std::byte* panels) {
+  for (std::int64_t panel = 0; panel * tiles.panel < tiles.columns; ++panel) {
+    for (const auto& [first, start, length] : memory_.terms) {
+      convert_b_({b_ + (panel * product_.columns.b + first.b) * b_size_, 0, 1,
+                  panels + panel * tiles.panel_step + start / per_word_ * tiles.b_step, 0, 1,
+                  divide_up(length, per_word_) * per_word_ * tiles.panel, zero_points_[1]});
     }
   }
 }
 
-void Factors::copy_packed_b(const std::byte* b, const Tile& tile, std::byte* panels) {
-  for (std::int64_t panel = 0; panel * tile.panel < tile.columns; ++panel) {
-    for (const auto& [first, start, length] : memory_.runs) {
-      convert_b_({b + (panel * product_.columns.b + first.b) * b_size_, 0, 1,
-                  panels + panel * tile.panel_step + start / per_word_ * tile.b_step, 0, 1,
-                  divide_up(length, per_word_) * per_word_ * tile.panel, b_zero_point_});
-    }
-  }
-}
-
-void Factors::copy_b_along(const std::byte* b, const Tile& tile, std::byte* panels) {
+void Factors::copy_b_along(const Tiles& tiles, std::byte* panels) {
   const std::int64_t stride = product_.columns.b;
   const auto transpose =
       device_.map.narrow.transpose(per_word_ == 1 ? product_.b.type : DType::f32);
-  std::byte* lines = per_word_ > 1 ? memory_.terms.take(tile.panel * words_ * word_bytes) : nullptr;
-  if (has_gaps_) std::memset(lines, 0, tile.panel * words_ * word_bytes);
-  for (std::int64_t column = 0; column < tile.columns; column += tile.panel) {
-    const std::int64_t width = std::min<std::int64_t>(tile.panel, tile.columns - column);
-    auto* panel = reinterpret_cast<float*>(panels + column / tile.panel * tile.panel_step);
-    for (const auto& [first, start, length] : memory_.runs) {
-      const std::byte* from = b + (column * stride + first.b) * b_size_;
+  // A few lines at a time, which stay in the first-level cache until they are full.
+  const auto turn = [&](const std::byte* from, std::int64_t pitch, int size, float* to,
+                        std::int64_t count, std::int64_t width) {
+    constexpr std::int64_t most = 64;
+    for (std::int64_t i = 0, lines = 0; i < count; i += lines) {
+      lines = count - i < most + most / 2 ? count - i : most;
+      transpose(from + i * size, pitch, to + i * tiles.panel, tiles.panel, lines, width);
+    }
+  };
+  std::byte* lines =
+      per_word_ > 1 ? memory_.lines.take(tiles.panel * words_ * word_bytes) : nullptr;
+  if (has_gaps_) std::memset(lines, 0, tiles.panel * words_ * word_bytes);
+  for (std::int64_t column = 0; column < tiles.columns; column += tiles.panel) {
+    const std::int64_t width = std::min<std::int64_t>(tiles.panel, tiles.columns - column);
+    auto* panel = reinterpret_cast<float*>(panels + column / tiles.panel * tiles.panel_step);
+    for (const auto& [first, start, length] : memory_.terms) {
+      const std::byte* from = b_ + (column * stride + first.b) * b_size_;
       if (per_word_ == 1) {
-        transpose(from, stride, panel + start * tile.panel, tile.panel, length, width);
+        turn(from, stride, b_size_, panel + start * tiles.panel, length, width);
       } else {
         convert_b_({from, stride, 1, lines + start * term_bytes_, words_ * per_word_, width, length,
-                    b_zero_point_});
+                    zero_points_[1]});
       }
     }
-    if (per_word_ > 1) transpose(lines, words_, panel, tile.panel, words_, width);
+    if (per_word_ > 1) turn(lines, words_, word_bytes, panel, words_, width);
   }
 }
 
-void Factors::copy_b_across(const std::byte* b, const Tile& tile, std::byte* panels) {
+void Factors::copy_b_across(const Tiles& tiles, std::byte* panels) {
   const std::int64_t pitch = product_.terms[0].b;
   const std::int64_t stride = product_.columns.b;
   if (per_word_ == 1) {
     // A few lines at a time, so that each is read from end to end as the prefetcher expects.
     constexpr std::int64_t lines = 16;
-    for (const auto& [first, start, length] : memory_.runs) {
+    for (const auto& [first, start, length] : memory_.terms) {
       for (std::int64_t line = 0; line < length; line += lines) {
-        std::byte* to = panels + (start + line) * tile.b_step;
-        for (std::int64_t column = 0; column < tile.columns;
-             column += tile.panel, to += tile.panel_step) {
-          convert_b_({b + (first.b + line * pitch + column * stride) * b_size_, pitch, stride, to,
-                      tile.panel, std::min(lines, length - line),
-                      std::min<std::int64_t>(tile.panel, tile.columns - column)});
+        std::byte* to = panels + (start + line) * tiles.b_step;
+        for (std::int64_t column = 0; column < tiles.columns;
+             column += tiles.panel, to += tiles.panel_step) {
+          convert_b_({b_ + (first.b + line * pitch + column * stride) * b_size_, pitch, stride, to,
+                      tiles.panel, std::min(lines, length - line),
+                      std::min<std::int64_t>(tiles.panel, tiles.columns - column),
+                      zero_points_[1]});
         }
       }
     }
     return;
   }
   const std::int64_t width = blocking_.columns + cache_line / term_bytes_;
-  std::byte* terms = memory_.terms.take(words_ * word_bytes * width);
-  if (has_gaps_ || tile.columns % tile.panel != 0)
+  std::byte* terms = memory_.lines.take(words_ * word_bytes * width);
+  if (has_gaps_ || tiles.columns % tiles.panel != 0)
     std::memset(terms, 0, words_ * word_bytes * width);
-  for (const auto& [first, start, length] : memory_.runs) {
-    convert_b_({b + first.b * b_size_, pitch, stride, terms + start * width * term_bytes_, width,
-                length, tile.columns, b_zero_point_});
+  for (const auto& [first, start, length] : memory_.terms) {
+    convert_b_({b_ + first.b * b_size_, pitch, stride, terms + start * width * term_bytes_, width,
+                length, tiles.columns, zero_points_[1]});
   }
   const auto interleave = device_.contraction.interleave(blocking_.word);
-  for (std::int64_t column = 0; column < tile.columns; column += tile.panel) {
-    interleave(terms + column * term_bytes_, width, panels + column / tile.panel * tile.panel_step,
-               tile.panel, words_, tile.panel);
+  for (std::int64_t column = 0; column < tiles.columns; column += tiles.panel) {
+    interleave(terms + column * term_bytes_, width,
+               panels + column / tiles.panel * tiles.panel_step, tiles.panel, words_, tiles.panel);
   }
 }
 
-void Factors::find_excess(Tile& tile) {
-  std::array<std::uintptr_t, tile_rows> rows{};
-  rows.fill(reinterpret_cast<std::uintptr_t>(blank_));
-  Tile blank_tile = tile;
-  blank_tile.rows = rows.data();
-  blank_tile.rows_per_segment = false;
-  blank_tile.segments = memory_.segments.data();
-  blank_tile.segment_count = std::ssize(memory_.segments);
-  blank_tile.row_count = 1;
-  std::fill_n(blank_tile.out, tile_rows,
-              reinterpret_cast<float*>(memory_.excess.take(blocking_.columns * word_bytes)));
-  device_.contraction.panels(blocking_.word)(blank_tile);
-  tile.excess = blank_tile.out[0];
+void Factors::find_excess(Tiles& tiles) {
+  // One row of ones gives the sums of b's columns.
+  const std::int64_t bytes = round_up(tiles.columns, granule) * word_bytes;
+  std::byte* ones = memory_.blank.take(bytes);
+  std::memset(ones, 1, bytes);
+  memory_.blank_segments = memory_.segments;
+  for (Segment& segment : memory_.blank_segments) segment.a = 0;
+  const Row rows[1 + tallest_tile] = {{reinterpret_cast<std::uintptr_t>(ones), 0, 0}};
+  auto* excess = reinterpret_cast<std::uint32_t*>(memory_.excess.take(bytes));
+  Tiles blank{};
+  blank.rows = rows;
+  blank.row_count = 1;
+  blank.segments = memory_.blank_segments.data();
+  blank.segment_count = tiles.segment_count;
+  blank.b = tiles.b;
+  blank.b_step = tiles.b_step;
+  blank.panel = tiles.panel;
+  blank.panel_step = tiles.panel_step;
+  blank.columns = tiles.columns;
+  blank.out = reinterpret_cast<float*>(excess);
+  kernel_of(device_.contraction, product_, blocking_)(blank);
+  for (std::int64_t i = 0; i < tiles.columns; ++i) excess[i] *= bias_;
+  tiles.excess = blank.out;
 }
 
-void Factors::plan_prefetch(Tile& tile) {
-  tile.next = reinterpret_cast<std::uintptr_t>(memory_.table.data());
-  if (blocking_.a != Source::in_place || words_ == 0) return;
-  // Of what the next tile reads, only the last taps' elements are new.
-  const std::int64_t pitch = product_.rows[0].a * a_size_;
-  const Run& last = memory_.runs.back();
-  next_offset_ = last.first.a * a_size_ + tile_rows * pitch;
-  const std::int64_t panels = divide_up(tile.columns, tile.panel);
-  if (blocking_.scheme == Scheme::lanewise) {
-    tile.next_step = pitch;
-  } else if (pitch <= 2 * last.length * a_size_) {
-    // The rows adjoin, and all panels walk through them together.
-    tile.next_step =
-        std::min<std::int64_t>(divide_up(tile_rows * pitch, panels * words_), cache_line);
-    tile.next_panel_step = tile.next_step * words_;
-  } else {
-    tile.next_step = divide_up(last.length * a_size_, words_);
-    tile.next_panel_step = pitch;
+void Factors::copy_b(Tiles& tiles) {
+  // One more line keeps the panels' starts out of each other's cache sets.
+  tiles.panel_step = (words_ + 1) * tiles.b_step;
+  const std::int64_t bytes = divide_up(tiles.columns, tiles.panel) * tiles.panel_step;
+  std::byte* panels = memory_.b.take(bytes);
+  tiles.b = panels;
+  // What lies beyond the last column is never used, but a subnormal there would be slow.
+  if (tiles.columns % device_.contraction.lanes != 0) {
+    std::memset(panels + bytes - tiles.panel_step, 0, tiles.panel_step);
+  }
+  if (product_.is_bias_gradient()) {
+    std::fill_n(reinterpret_cast<float*>(panels), words_ * tiles.panel, 1.0F);
+  } else if (product_.packing.columns > 0) {
+    copy_packed_b(tiles, panels);
+  } else if (words_ > 0) {
+    blocking_.b == Source::along_terms ? copy_b_along(tiles, panels) : copy_b_across(tiles, panels);
   }
 }
 
-void Factors::start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile) {
-  list_runs(chunk);
-  const bool is_packed = product_.packing.columns > 0;
-  const std::byte* b =
-      b_ + (is_packed ? column / blocking_.panel : column) * product_.columns.b * b_size_;
-  tile.a_step = word_bytes * (blocking_.a == Source::across_terms ? interleave_count : 1);
-  tile.panel =
+std::span<const Run> Factors::start_chunk(std::int64_t chunk, Tiles& tiles) {
+  std::vector<Run>& terms = memory_.terms;
+  list_terms(product_, blocking_, chunk, terms);
+  words_ = terms.empty() ? 0 : divide_up(terms.back().start + terms.back().length, per_word_);
+  has_gaps_ = !terms.empty() && words_ * per_word_ != std::ssize(terms) * terms[0].length;
+
+  // With one channel, a segment goes along the taps.
+  const Extent& step = product_.terms[product_.terms[0].size == 1 ? 1 : 0];
+  tiles.a_step = blocking_.a == Source::across_terms                 ? strip_rows * word_bytes
+                 : blocking_.a == Source::in_place && per_word_ == 1 ? step.a * a_size_
+                                                                     : word_bytes;
+  tiles.panel =
       static_cast<int>(blocking_.scheme == Scheme::lanewise ? blocking_.columns : blocking_.panel);
-  tile.b_step = blocking_.scheme == Scheme::dots ? b_size_ : tile.panel * word_bytes;
-  if (blocking_.b == Source::in_place) {
-    const bool is_plain = !is_packed && blocking_.scheme == Scheme::panels;
-    tile.b = b;
-    tile.panel_step = (is_plain ? tile.panel : product_.columns.b) * b_size_;
-    if (is_plain) tile.b_step = product_.terms[0].b * b_size_;
-  } else {
-    // One more line keeps the panels' starts out of each other's cache sets.
-    tile.panel_step = (words_ + 1) * tile.b_step;
-    const std::int64_t bytes = divide_up(tile.columns, tile.panel) * tile.panel_step;
-    std::byte* panels = memory_.b.take(bytes);
-    tile.b = panels;
-    // What lies beyond the last column is never used, but a subnormal there would be slow.
-    if (tile.columns % device_.contraction.lanes != 0) {
-      std::memset(panels + bytes - tile.panel_step, 0, tile.panel_step);
-    }
-    if (product_.is_bias_gradient()) {
-      std::fill_n(reinterpret_cast<float*>(panels), words_ * tile.panel, 1.0F);
-    } else if (is_packed) {
-      copy_packed_b(b, tile, panels);
-    } else if (words_ > 0) {
-      blocking_.b == Source::along_terms ? copy_b_along(b, tile, panels)
-                                         : copy_b_across(b, tile, panels);
-    }
+  tiles.b = b_;
+  tiles.b_step = tiles.panel * word_bytes;
+  tiles.panel_step = product_.columns.b * b_size_;
+  if (blocking_.b != Source::in_place) {
+    copy_b(tiles);
+  } else if (blocking_.scheme == Scheme::dots) {
+    tiles.b_step = b_size_;
+  } else if (product_.packing.columns == 0) {
+    tiles.b_step = step.b * b_size_;
+    tiles.panel_step = tiles.panel * word_bytes;
   }
-  list_segments(tile);
-  memory_.table.resize(tile_rows * (memory_.segments.size() + 1));
-  memory_.kept.resize(memory_.segments.size());
-  if (blocking_.a == Source::in_place) strip_ = memory_.a.take(tile_rows * words_ * word_bytes);
-  plan_prefetch(tile);
-  if (raised_) find_excess(tile);
+  return terms;
 }
 
 void Factors::copy_a(const Run& rows, const Run& terms) const {
@@ -289,7 +303,6 @@ void Factors::copy_a(const Run& rows, const Run& terms) const {
   const bool clips_rows = row.position != 0;
   std::int64_t first = 0;
   std::int64_t end = clips_rows ? rows.length : terms.length;
-  if (step == 0 && !product_.bounds.contains(position)) return;
   clip(product_.bounds, position, step, first, end);
   if (first == end) return;
 
@@ -300,12 +313,13 @@ void Factors::copy_a(const Run& rows, const Run& terms) const {
   const std::int64_t offset = rows.first.a + terms.first.a + first * (clips_rows ? row.a : term.a);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the first row and term may lie outside the tensor.
   const auto* from = reinterpret_cast<const std::byte*>(a_ + offset * a_size_);
+  const auto zero_point = static_cast<std::int32_t>(std::int64_t{zero_points_[0]} - bias_);
   if (blocking_.a == Source::along_terms) {
     convert_a_({from, row.a, term.a, strip_ + (first_row * strip_pitch_ + first_term) * term_bytes_,
-                strip_pitch_, row_count, term_count, a_zero_point_});
+                strip_pitch_, row_count, term_count, zero_point});
   } else {
     convert_a_({from, term.a, row.a, strip_ + (first_term * strip_pitch_ + first_row) * term_bytes_,
-                strip_pitch_, term_count, row_count, a_zero_point_});
+                strip_pitch_, term_count, row_count, zero_point});
   }
 }
 
@@ -313,10 +327,7 @@ void Factors::copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_
   const Extent& step = (taps_are_rows ? product_.terms : product_.rows)[0];
   const auto copy = [&](std::int64_t first, std::int64_t end, const Run& patch) {
     if (first == end) return;
-    const Run part{{.a = pixels.first.a + first * step.a,
-                    .position = pixels.first.position + first * step.position},
-                   pixels.start + first,
-                   end - first};
+    const Run part = part_of(pixels, step, first, end);
     taps_are_rows ? copy_a(patch, part) : copy_a(part, patch);
   };
   if (taps.size() == 1) return copy(0, pixels.length, taps[0]);
@@ -335,109 +346,70 @@ void Factors::copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_
   }
 }
 
-void Factors::start_strip(std::span<const Run> rows) {
-  if (blocking_.a == Source::in_place) return;
+void Factors::copy_strip(const Strip& strip, Row* rows) {
+  std::vector<Run>& runs = memory_.rows;
+  runs.clear();
+  for (std::int64_t start = 0; const Run& run : strip.runs) {
+    runs.push_back({run.first, std::exchange(start, start + run.length), run.length});
+  }
   const bool along = blocking_.a == Source::along_terms;
-  constexpr int line_words = cache_line / word_bytes;
-  strip_pitch_ =
-      along ? (divide_up(words_, line_words) | 1) * line_words * per_word_ : across_pitch;
-  const std::int64_t lines = along ? rows.back().start + rows.back().length : words_ * per_word_;
-  const std::int64_t bytes = lines * strip_pitch_ * term_bytes_;
+  strip_pitch_ = along ? odd_lines(words_) * per_word_ : strip_rows;
+  const std::int64_t bytes = (along ? strip.rows : words_ * per_word_) * strip_pitch_ * term_bytes_;
   strip_ = memory_.a.take(bytes);
-  if (has_gaps_ || product_.bounds.guards != 0) std::memset(strip_, raised_ ? raise : 0, bytes);
+  if (has_gaps_ || (product_.bounds.guards != 0 && !blocking_.skips_padding)) {
+    std::memset(strip_, bias_, bytes);
+  }
   const bool rows_are_patches = product_.terms[0].position != 0;
-  std::span<const Run> patches = rows_are_patches ? rows : memory_.runs;
+  std::span<const Run> patches = rows_are_patches ? runs : memory_.terms;
   while (!patches.empty()) {
     const std::size_t taps =
         joined_taps(patches, rows_are_patches ? product_.rows : product_.terms);
-    for (const Run& pixels : rows_are_patches ? memory_.runs : rows) {
+    for (const Run& pixels : rows_are_patches ? memory_.terms : runs) {
       copy_taps(pixels, patches.first(taps), rows_are_patches);
     }
     patches = patches.subspan(taps);
   }
+
+  std::byte* words = strip_;
+  if (!along && per_word_ > 1) {
+    words = memory_.lines.take(bytes);
+    device_.contraction.interleave(blocking_.word)(strip_, strip_rows, words, strip_rows, words_,
+                                                   round_up(strip.rows, device_.contraction.lanes));
+  }
+  const std::int64_t pitch = along ? strip_pitch_ * term_bytes_ : word_bytes;
+  for (int r = 0; r < strip.rows; ++r)
+    rows[r].a = reinterpret_cast<std::uintptr_t>(words + r * pitch);
 }
 
-const std::byte* Factors::join_taps(std::uintptr_t address, Position position, std::size_t segment,
-                                    std::byte*& spare) const {
-  const std::int64_t taps = memory_.reaches[segment].taps;
-  const std::int64_t bytes = memory_.segments[segment].words * word_bytes / taps;
-  std::int64_t first = 0;
-  std::int64_t end = taps;
-  clip(product_.bounds, position, product_.terms[1].position, first, end);
-  if (first == end) return blank_;
-  std::byte* copy = std::exchange(spare, spare + taps * bytes);
-  std::memset(copy, 0, taps * bytes);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* from = reinterpret_cast<const std::byte*>(address + first * bytes);
-  std::memcpy(copy + first * bytes, from, (end - first) * bytes);
-  return copy;
+void Factors::start_strip(const Strip& strip, Row* rows, Tiles& tiles) {
+  if (strip.is_new_kind) {
+    list_segments(strip, tiles);
+    if (bias_ != 0) find_excess(tiles);
+  }
+  if (blocking_.a != Source::in_place) copy_strip(strip, rows);
 }
 
-void Factors::start_edge_tile(const Position* positions, Tile& tile) {
-  std::uintptr_t* table = memory_.table.data();
-  std::array<std::uintptr_t, tile_rows> rows{};
-  std::copy_n(table, tile_rows, rows.begin());
-  const Bounds bounds = product_.bounds;
-  const auto blank = reinterpret_cast<std::uintptr_t>(blank_);
-  std::byte* spare = strip_;
-  std::int64_t kept = 0;
-  for (std::size_t i = 0; i < memory_.segments.size(); ++i) {
-    const Segment segment = memory_.segments[i];
-    const auto [first, taps] = memory_.reaches[i];
-    const Position last = first + (taps - 1) * product_.terms[1].position;
-    bool is_needed = false;
-    for (int r = 0; r < tile_rows; ++r) {
-      std::uintptr_t address = rows[r] + segment.a;
-      if (!bounds.contains(positions[r] + first) || !bounds.contains(positions[r] + last)) {
-        address = taps == 1 ? blank
-                            : reinterpret_cast<std::uintptr_t>(
-                                  join_taps(address, positions[r] + first, i, spare));
+void Factors::add_wide(const Extent& row, std::int64_t columns, float* sums) const {
+  const auto [panel, per_word] = product_.packing;
+  const Extent& inner = product_.terms[0];
+  for (const Run& run : memory_.terms) {
+    for (std::int64_t i = 0; i < run.length; ++i) {
+      const Extent term = part_of(run, inner, i, i).first;
+      if (!product_.bounds.contains(product_.origin + row.position + term.position)) continue;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the first row and term may lie outside a.
+      const auto* a = reinterpret_cast<const std::byte*>(a_ + (row.a + term.a) * a_size_);
+      const std::int64_t line = panel == 0 ? term.b : term.b - i % per_word * (panel - 1);
+      for (std::int64_t column = 0; column < columns; ++column) {
+        const std::int64_t at =
+            panel == 0 ? column * product_.columns.b
+                       : column / panel * product_.columns.b + column % panel * per_word;
+        const std::uint32_t x =
+            whole_at(a, column * product_.columns.a, product_.a.type) - zero_points_[0];
+        const std::uint32_t y = whole_at(b_, line + at, product_.b.type) - zero_points_[1];
+        sums[column] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(sums[column]) + x * y);
       }
-      is_needed |= address != blank;
-      table[kept * tile_rows + r] = address - segment.a;
     }
-    if (is_needed) memory_.kept[kept++] = segment;
   }
-  tile.rows_per_segment = true;
-  tile.segments = memory_.kept.data();
-  tile.segment_count = kept;
-}
-
-void Factors::start_tile(std::span<const Extent> rows, int first, Tile& tile) {
-  std::uintptr_t* table = memory_.table.data();
-  tile.rows = table;
-  tile.row_count = static_cast<int>(rows.size());
-  tile.rows_per_segment = false;
-  tile.segments = memory_.segments.data();
-  tile.segment_count = std::ssize(memory_.segments);
-  if (blocking_.a != Source::in_place) {
-    const std::byte* start = strip_ + first * strip_pitch_ * term_bytes_;
-    std::int64_t pitch = strip_pitch_ * term_bytes_;
-    if (blocking_.a == Source::across_terms) {
-      std::byte* words = memory_.words.take(words_ * tile.a_step);
-      device_.contraction.interleave(blocking_.word)(strip_ + first * term_bytes_, strip_pitch_,
-                                                     words, interleave_count, words_,
-                                                     interleave_count);
-      start = words;
-      pitch = word_bytes;
-    }
-    for (int r = 0; r < tile_rows; ++r) {
-      table[r] = reinterpret_cast<std::uintptr_t>(start + std::min(r, tile.row_count - 1) * pitch);
-    }
-    return;
-  }
-
-  Position positions[tile_rows];
-  bool is_inside = true;
-  for (int r = 0; r < tile_rows; ++r) {
-    const Extent& row = rows[std::min(r, tile.row_count - 1)];
-    table[r] = a_ + row.a * a_size_;
-    positions[r] = product_.origin + row.position;
-    is_inside &= product_.bounds.contains(positions[r]) &&
-                 product_.bounds.contains(positions[r] + last_term_);
-  }
-  tile.next = table[0] + next_offset_;
-  if (!is_inside) start_edge_tile(positions, tile);
 }
 
 }  // namespace treadle::detail::cpu::gemm

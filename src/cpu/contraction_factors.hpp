@@ -6,17 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "cpu/contraction_plan.hpp"
+#include "cpu/contraction_runs.hpp"
 #include "cpu/device.hpp"
 
 namespace treadle::detail::cpu::gemm {
-
-/// Steps along the innermost axis of rows or of terms. `start` is their number in a strip or chunk.
-struct Run {
-  Extent first;
-  std::int64_t start;
-  std::int64_t length;
-};
 
 /// Memory that a thread keeps from one task to the next. A block's size bounds it.
 class ThreadBuffer {
@@ -28,50 +21,43 @@ class ThreadBuffer {
   std::vector<std::byte> bytes_;
 };
 
+/// Those of a and b, in one call.
+using ZeroPoints = std::array<std::int32_t, 2>;
+
 class Factors {
  public:
-  /// `batch` has the offsets of the task's matrices. Zero points are those of a and b.
+  /// `a` is the address of the batch's matrix, and `b` that of the block's columns.
   Factors(const CpuDevice& device, const Product& product, const Blocking& blocking,
-          const Call& call, const Extent& batch, std::array<std::int32_t, 2> zero_points);
+          std::uintptr_t a, const std::byte* b, ZeroPoints zero_points);
 
-  /// Goes on to a chunk, and points the tile at its columns of b.
-  void start_chunk(std::int64_t chunk, std::int64_t column, Tile& tile);
-  /// Goes on to a strip of the chunk's rows.
-  void start_strip(std::span<const Run> rows);
-  /// Points the tile at its rows, which start at number `first` of the strip.
-  void start_tile(std::span<const Extent> rows, int first, Tile& tile);
+  /// Goes on to a chunk, and points the tiles at its columns of b. It returns the chunk's terms.
+  std::span<const Run> start_chunk(std::int64_t chunk, Tiles& tiles);
+  /// Goes on to a strip. It gives the tiles their segments, and the rows their addresses.
+  void start_strip(const Strip& strip, Row* rows, Tiles& tiles);
+  /// In place of a kernel, for integers that are too wide for its words: adds a row's products of
+  /// this chunk to its sums.
+  void add_wide(const Extent& row, std::int64_t columns, float* sums) const;
 
  private:
-  /// A segment of a in place. It is `taps` runs, of which the first is at `position`.
-  struct Reach {
-    Position position;
-    std::int64_t taps;
-  };
-
   struct Memory {
-    std::vector<Run> runs;
+    std::vector<Run> terms;
+    std::vector<Run> rows;
     std::vector<Segment> segments;
-    std::vector<Reach> reaches;
-    std::vector<Segment> kept;
-    std::vector<std::uintptr_t> table;
-    ThreadBuffer a, b, terms, words, blank, excess;
+    std::vector<Segment> blank_segments;
+    ThreadBuffer a, b, lines, blank, excess;
   };
 
-  void list_runs(std::int64_t chunk);
-  void list_segments(const Tile& tile);
-  void add_segment(const Segment& segment, Position position, const Tile& tile);
-  void copy_packed_b(const std::byte* b, const Tile& tile, std::byte* panels);
-  void copy_b_along(const std::byte* b, const Tile& tile, std::byte* panels);
-  void copy_b_across(const std::byte* b, const Tile& tile, std::byte* panels);
-  void find_excess(Tile& tile);
-  void plan_prefetch(Tile& tile);
+  void copy_b(Tiles& tiles);
+  void copy_packed_b(const Tiles& tiles, std::byte* panels);
+  void copy_b_along(const Tiles& tiles, std::byte* panels);
+  void copy_b_across(const Tiles& tiles, std::byte* panels);
+  void list_segments(const Strip& strip, Tiles& tiles);
+  void add_segments(const Strip& strip, const Run& run, const Tiles& tiles);
+  void add_segment(const Run& run, std::int64_t first, std::int64_t end, const Tiles& tiles);
+  void find_excess(Tiles& tiles);
+  void copy_strip(const Strip& strip, Row* rows);
   void copy_a(const Run& rows, const Run& terms) const;
   void copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_are_rows) const;
-  /// A segment that is partly outside a, as a copy at `spare`, which moves on.
-  const std::byte* join_taps(std::uintptr_t address, Position position, std::size_t segment,
-                             std::byte*& spare) const;
-  /// Gives each segment its own rows, and leaves out those that are only padding.
-  void start_edge_tile(const Position* positions, Tile& tile);
 
   const CpuDevice& device_;
   const Product& product_;
@@ -85,18 +71,19 @@ class Factors {
   const std::byte* const b_;
   const ContractionKernels::Convert convert_a_;
   const ContractionKernels::Convert convert_b_;
-  /// Signed bytes of a are raised by 128, which is then taken off the sums.
-  const bool raised_;
-  const std::int32_t a_zero_point_;
-  const std::int32_t b_zero_point_;
-  Position last_term_ = 0;
+  const ZeroPoints zero_points_;
+  /// What stands for 0 in a, as the kernel reads it. So many times b's sums are taken off.
+  const std::int32_t bias_;
 
   std::int64_t words_ = 0;        // Of the chunk.
   bool has_gaps_ = false;         // Not all of their terms exist.
-  std::byte* strip_ = nullptr;    // For a in place, it has the copies at its edges.
+  std::byte* strip_ = nullptr;    // The copy of a.
   std::int64_t strip_pitch_ = 0;  // In terms.
-  std::int64_t next_offset_ = 0;  // From a tile's first row to `Tile::next`.
-  std::byte* blank_ = nullptr;    // What a reads as outside its tensor.
 };
+
+/// Whether the kernel's words hold this call's integers, less their zero points. `elements` counts
+/// those of a and b; a factor of s32 is a dense copy, with its zero points worked in.
+bool fit_words(const Product& product, const Blocking& blocking, const Call& call,
+               ZeroPoints zero_points, std::array<std::int64_t, 2> elements);
 
 }  // namespace treadle::detail::cpu::gemm

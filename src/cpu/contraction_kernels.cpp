@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/contraction_kernels.cpp"
@@ -63,185 +65,372 @@ TREADLE_MATH Floats multiply_add(Floats a, Floats b, Floats sum) {
     const hn::Repartition<std::int16_t, IntTag> halves;
     const Ints products =
         hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(halves, a), hn::BitCast(halves, b));
-    Floats total = from_bits(hn::Add(bits_of(sum), products)).v;
-#if HWY_ARCH_X86
-    // Else gcc makes all the products first, and has no registers for them.
-    asm volatile("" : "+v"(total.raw));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    // Else gcc makes all the products first, or moves the sums from register to register.
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));
+    return sum;
+#else
+    return from_bits(hn::Add(bits_of(sum), products)).v;
 #endif
-    return total;
   }
 }
 
+template <int Rows, int Vectors>
+TREADLE_MATH void clear(Floats (&sums)[Rows][Vectors]) {
+  unrolled<Rows * Vectors>(
+      [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
+}
+
 template <bool Integer, int Rows, int Vectors>
-TREADLE_MATH void finish(const Tile& tile, std::int64_t column, Floats (&sums)[Rows][Vectors]) {
+TREADLE_MATH void finish_here(const Tiles& tiles, const Row* rows, std::int64_t column,
+                              Floats (&sums)[Rows][Vectors]) {
   const auto each = [&](const auto& change) TREADLE_LAMBDA {
     unrolled<Rows * Vectors>([&](int i) TREADLE_LAMBDA {
       Floats& sum = sums[i / Vectors][i % Vectors];
-      sum = change(Real(sum), i / Vectors, column + i % Vectors * lanes).v;
+      sum = change(Real(sum), rows[i / Vectors], i % Vectors * lanes).v;
     });
   };
-  const std::int64_t left = tile.columns - column;
-  const bool is_cut = Vectors == 1 && tile.ends_early && left < lanes;
-  const auto read = [&](const float* from)
-                        TREADLE_LAMBDA { return is_cut ? load(from, left) : Real::load(from); };
-  if (Integer && tile.excess != nullptr) {
-    each([&](Real x, int, std::int64_t at) TREADLE_LAMBDA {
-      return from_bits(hn::Sub(bits_of(x), bits_of(Real::load(tile.excess + at))));
+  const auto by_column = [&](const float* values, const auto& change) TREADLE_LAMBDA {
+    if (values == nullptr) return;
+    each([&](Real x, const Row&, int at)
+             TREADLE_LAMBDA { return change(x, Real::load(values + column + at)); });
+  };
+  constexpr int last = (Vectors - 1) * lanes;
+  const std::int64_t left = tiles.columns - column - last;
+  // Only the last vector can reach past the columns.
+  const auto each_of_tensor = [&](const auto& change) TREADLE_LAMBDA {
+    const auto visit = [&](bool is_cut) TREADLE_LAMBDA {
+      each([&](Real x, const Row& row, int at)
+               TREADLE_LAMBDA { return change(x, row, at, is_cut && at == last); });
+    };
+    left < lanes ? visit(true) : visit(false);
+  };
+
+  if constexpr (Integer) {
+    by_column(tiles.excess, [](Real x, Real y) TREADLE_LAMBDA {
+      return from_bits(hn::Sub(bits_of(x), bits_of(y)));
     });
   }
-  if (tile.partial[0] != nullptr) {
-    each([&](Real x, int r, std::int64_t at) TREADLE_LAMBDA {
-      const Real y = Real::load(tile.partial[r] + at);
+  if (const float* partial = tiles.partial) {
+    each([&](Real x, const Row& row, int at) TREADLE_LAMBDA {
+      const Real y = Real::load(partial + column + row.sums + at);
       return Integer ? from_bits(hn::Add(bits_of(x), bits_of(y))) : x + y;
     });
   }
-  if (Integer && tile.to_float) {
-    each([&](Real x, int, std::int64_t)
+  if (Integer && tiles.to_float) {
+    each([&](Real x, const Row&, int)
              TREADLE_LAMBDA { return Real(hn::ConvertTo(FloatTag(), bits_of(x))); });
   }
-  if (const float* bias = tile.bias) {
-    each([&](Real x, int, std::int64_t at) TREADLE_LAMBDA { return x + read(bias + at); });
+  for (const float* scale : tiles.scales) {
+    by_column(scale, [](Real x, Real y) TREADLE_LAMBDA { return x * y; });
   }
-  if (tile.addend[0] != nullptr) {
-    each([&](Real x, int r, std::int64_t at)
-             TREADLE_LAMBDA { return x + read(tile.addend[r] + at); });
+  by_column(tiles.bias, [](Real x, Real y) TREADLE_LAMBDA { return x + y; });
+  if (const float* addend = tiles.addend) {
+    each_of_tensor([&](Real x, const Row& row, int at, bool is_cut) TREADLE_LAMBDA {
+      const float* from = addend + column + row.dst + at;
+      return x + (is_cut ? load(from, left) : Real::load(from));
+    });
   }
-  if (tile.relu) each([&](Real x, int, std::int64_t) TREADLE_LAMBDA { return at_least(x, 0.0F); });
-  each([&](Real x, int r, std::int64_t at) TREADLE_LAMBDA {
-    is_cut ? hn::StoreN(x.v, FloatTag(), tile.out[r] + at, left) : x.store(tile.out[r] + at);
+  if (tiles.clamps) {
+    const Real low = tiles.low;
+    const Real high = tiles.high;
+    each([&](Real x, const Row&, int) TREADLE_LAMBDA { return at_most(at_least(x, low), high); });
+  }
+  // Vector stores may alias anything, so what they need is read first.
+  float* out[Rows];
+  unrolled<Rows>([&](int r)
+                     TREADLE_LAMBDA { out[r] = tiles.out + column + rows[r].*tiles.out_offset; });
+  each_of_tensor([&](Real x, const Row& row, int at, bool is_cut) TREADLE_LAMBDA {
+    float* to = out[&row - rows] + at;
+    is_cut ? hn::StoreN(x.v, FloatTag(), to, left) : x.store(to);
     return x;
   });
 }
 
-/// Asks for the next tile's memory while this one is computed.
-template <int Rows, int Vectors>
-TREADLE_MATH void prefetch_next(const Tile& tile, std::int64_t column) {
-  unrolled<Rows>([&](int r) TREADLE_LAMBDA {
-    prefetch(tile.out[r] + column + tile.ahead, Vectors * lanes);
-    if (tile.addend[0] != nullptr) prefetch(tile.addend[r] + column + tile.ahead, Vectors * lanes);
-  });
+template <bool Integer, int Vectors>
+HWY_NOINLINE void finish_rows(const Tiles& tiles, const Row* rows, int count, std::int64_t column,
+                              const float* from) {
+  for (int r = 0; r < count; ++r, from += Vectors * lanes) {
+    Floats sums[1][Vectors];
+    unrolled<Vectors>([&](int v) TREADLE_LAMBDA { sums[0][v] = Real::load(from + v * lanes).v; });
+    finish_here<Integer>(tiles, rows + r, column, sums);
+  }
 }
 
-/// With each word it asks for `next`, and moves that on by the tile's `next_step`.
-template <Word W, bool Vnni, int Rows, int Vectors>
-HWY_NOINLINE void multiply_panel(const Tile& tile, const std::byte* panel, std::int64_t column,
-                                 std::uintptr_t next) {
-  // Bytes by which b is asked for ahead: the first tile finds it beyond the second-level cache.
-  constexpr int lead = 16 * Vectors * lanes * word_bytes;
-  Floats sums[Rows][Vectors];
-  unrolled<Rows * Vectors>(
-      [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
-  prefetch_next<Rows, Vectors>(tile, column);
-  const std::int64_t a_step = tile.a_step;
-  const std::int64_t b_step = tile.b_step;
-  const std::int64_t next_step = tile.next_step;
-  const std::uintptr_t* table = tile.rows;
-  for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
-       ++segment, table += tile.rows_per_segment ? tile_rows : 0) {
-    std::uintptr_t rows[Rows];
-    unrolled<Rows>([&](int r) TREADLE_LAMBDA { rows[r] = table[r]; });
-    const std::byte* b = panel + segment->b;
-    const std::int64_t end = segment->a + segment->words * a_step;
-    HWY_UNROLL(2)
-    for (std::int64_t a = segment->a; a != end; a += a_step, b += b_step) {
-      Floats line[Vectors];
-      prefetch(b + lead, Vectors * lanes * word_bytes);
-      // a is never in place for pairs of s16, and their loop has no instruction to spare.
-      if constexpr (W != Word::s16_pair) {
-        __builtin_prefetch(at_address<void>(next), 0, 2);
-        next += next_step;
-      }
-      unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-        line[v] = hn::LoadU(FloatTag(), reinterpret_cast<const float*>(b) + v * lanes);
-      });
-      unrolled<Rows>([&](int r) TREADLE_LAMBDA {
-        float word;
-        std::memcpy(&word, at_address<void>(rows[r] + a), sizeof word);
-        const Floats x = hn::Set(FloatTag(), word);
-        unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-          sums[r][v] = multiply_add<W, Vnni>(x, line[v], sums[r][v]);
-        });
-      });
-    }
+/// Only the usual tiles have the code inline.
+template <bool Integer, bool Inline, int Rows, int Vectors>
+TREADLE_MATH void finish(const Tiles& tiles, const Row* rows, std::int64_t column,
+                         Floats (&sums)[Rows][Vectors]) {
+  if constexpr (Inline) {
+    finish_here<Integer>(tiles, rows, column, sums);
+  } else {
+    alignas(cache_line) float spilled[Rows * Vectors * lanes];
+    unrolled<Rows * Vectors>([&](int i) TREADLE_LAMBDA {
+      Real(sums[i / Vectors][i % Vectors]).store(spilled + i * lanes);
+    });
+    finish_rows<Integer, Vectors>(tiles, rows, Rows, column, spilled);
   }
-  finish<W == Word::s16_pair || W == Word::byte_quad>(tile, column, sums);
+}
+
+/// Asks for the memory that a later tile's sums will meet.
+template <int Rows, int Vectors>
+TREADLE_MATH void prefetch_ends(const Tiles& tiles, const Row* rows, std::int64_t column) {
+  const auto ask = [&](const float* base, std::int64_t Row::* offset) TREADLE_LAMBDA {
+    unrolled<Rows>(
+        [&](int r) TREADLE_LAMBDA { prefetch(base + column + rows[r].*offset, Vectors * lanes); });
+  };
+  if (tiles.is_out_cold) ask(tiles.out, tiles.out_offset);
+  if (tiles.addend != nullptr && tiles.addend != tiles.out) ask(tiles.addend, &Row::dst);
+  if (tiles.partial != nullptr && tiles.partial != tiles.out) ask(tiles.partial, &Row::sums);
+}
+
+constexpr int full_height(int vectors) {
+  return 2 * vectors <= most_vectors ? tallest_tile : tile_rows;
+}
+
+/// Panels of one width.
+struct Panels {
+  const std::byte* b;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+/// What is left of a list of wishes.
+struct Wishing {
+  Wish now;
+  const Wish* next;
+
+  void go_on() {
+    now = *next++;
+    // An address that isn't mapped would cost a walk of the page tables each time.
+    if (now.address == 0) now.address = reinterpret_cast<std::uintptr_t>(this);
+  }
+};
+
+/// More than `most_vectors` lie in two panels.
+template <Word W, bool Vnni, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tile(const Tiles& tiles, const Row* rows, const Panels& panels,
+                                Wishing& wishing) {
+  constexpr bool is_full = Rows == full_height(Vectors) || Vectors > most_vectors;
+  constexpr int across = Vectors > most_vectors ? 2 : 1;
+  constexpr int own = Vectors / across;
+  // Bytes by which b is asked for ahead, from the second-level cache.
+  constexpr int lead = 16 * own * lanes * word_bytes;
+  const std::byte* panel = panels.b;
+  for (std::int64_t column = panels.begin; column < panels.end;
+       column += across * tiles.panel, panel += across * tiles.panel_step) {
+    Floats sums[Rows][Vectors];
+    clear(sums);
+    prefetch_ends<Rows, Vectors>(tiles, rows + Rows, column);
+    std::uintptr_t starts[Rows];
+    unrolled<Rows>([&](int r) TREADLE_LAMBDA { starts[r] = rows[r].a; });
+    for (const auto& segment : std::span(tiles.segments, tiles.segment_count)) {
+      std::int64_t a = segment.a;
+      const std::byte* b = panel + segment.b;
+      const auto add_word = [&]() TREADLE_LAMBDA {
+        Floats line[Vectors];
+        unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
+          const std::byte* from = b + v / own * tiles.panel_step;
+          if (Vectors > 1 && v % own == 0) prefetch(from + lead, own * lanes * word_bytes);
+          line[v] = hn::LoadU(FloatTag(), reinterpret_cast<const float*>(from) + v % own * lanes);
+        });
+        unrolled<Rows>([&](int r) TREADLE_LAMBDA {
+          float word;
+          std::memcpy(&word, at_address<void>(starts[r] + a), sizeof word);
+          const Floats x = hn::Set(FloatTag(), word);
+          unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
+            sums[r][v] = multiply_add<W, Vnni>(x, line[v], sums[r][v]);
+          });
+        });
+        a += tiles.a_step;
+        b += tiles.b_step;
+      };
+      constexpr int together = words_per_wish(Vectors * lanes);
+      if (together == 2 && (segment.words & 1) != 0) add_word();
+      for (std::int64_t left = segment.words >> (together - 1); left != 0;) {
+        if (wishing.now.count == 0) wishing.go_on();
+        std::int64_t steps = std::min(left, wishing.now.count);
+        left -= steps;
+        wishing.now.count -= steps;
+        std::uintptr_t wanted = wishing.now.address;
+        do {
+          // The loop of s16 has no instruction to spare.
+          if constexpr (W != Word::s16_pair) {
+            __builtin_prefetch(at_address<void>(wanted), 0, 2);
+            wanted += wishing.now.step;
+          }
+          unrolled<together>([&](int) TREADLE_LAMBDA { add_word(); });
+        } while (--steps != 0);
+        wishing.now.address = wanted;
+      }
+    }
+    finish<is_integer(W), is_full>(tiles, rows, column, sums);
+  }
 }
 
 template <Word W, bool Vnni = false>
-void multiply_panels(const Tile& tile) {
-  with_count<tile_rows / 2>((tile.row_count + 1) / 2, [&](auto pairs) TREADLE_LAMBDA {
-    const std::byte* panel = tile.b;
-    std::uintptr_t next = tile.next;
-    for (std::int64_t column = 0; column < tile.columns;
-         column += tile.panel, panel += tile.panel_step) {
-      const std::int64_t width = std::min<std::int64_t>(tile.panel, tile.columns - column);
-      with_count<most_vectors>((width + lanes - 1) / lanes, [&](auto vectors) TREADLE_LAMBDA {
-        multiply_panel<W, Vnni, 2 * decltype(pairs)::value, decltype(vectors)::value>(tile, panel,
-                                                                                      column, next);
-      });
-      next += tile.next_panel_step;
-    }
-  });
-}
-
-/// With one vector, it may reach past the last column.
-template <class T, int Vectors>
-TREADLE_MATH void multiply_lanes(const Tile& tile, std::int64_t column) {
-  Floats sums[tile_rows][Vectors];
-  unrolled<tile_rows * Vectors>(
-      [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
-  prefetch_next<tile_rows, Vectors>(tile, column);
-  const std::int64_t left = tile.columns - column;
-  unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
-    prefetch(at_address<T>(tile.next + r * tile.next_step) + column, Vectors * lanes);
-  });
-  const std::uintptr_t* table = tile.rows;
-  for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
-       ++segment, table += tile.rows_per_segment ? tile_rows : 0) {
-    const float* b = reinterpret_cast<const float*>(tile.b + segment->b) + column;
-    const std::int64_t offset = segment->a + column * static_cast<int>(sizeof(T));
-    Real line[Vectors];
-    unrolled<Vectors>([&](int v) TREADLE_LAMBDA { line[v] = Real::load(b + v * lanes); });
-    unrolled<tile_rows>([&](int r) TREADLE_LAMBDA {
-      const T* a = at_address<T>(table[r] + offset);
-      unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-        const Real x = Vectors == 1 && left < lanes ? load(a, left) : load(a + v * lanes);
-        sums[r][v] = hn::MulAdd(x.v, line[v].v, sums[r][v]);
-      });
+void multiply_panels(const Tiles& tiles) {
+  Wishing wishing{{}, tiles.wishes};
+  const auto multiply = [&](const Panels& panels, std::int64_t width) TREADLE_LAMBDA {
+    if (panels.begin == panels.end) return;
+    with_count<most_vectors>((width + lanes - 1) / lanes, [&](auto vectors) TREADLE_LAMBDA {
+      constexpr int vector_count = decltype(vectors)::value;
+      constexpr int full = full_height(vector_count);
+      for (int done = 0, height = 0; done < tiles.row_count; done += height) {
+        // A last tile of one or two rows couldn't keep the multipliers busy.
+        const int left = tiles.row_count - done;
+        height = left <= full ? left : left <= full + 3 ? (left + 1) / 2 : full;
+        with_count<full>(height, [&](auto rows) TREADLE_LAMBDA {
+          constexpr int row_count = decltype(rows)::value;
+          Panels rest = panels;
+          // Two panels at a time give few rows enough sums to hide the latency.
+          if constexpr (!is_avx512 && row_count <= 2 && vector_count == most_vectors) {
+            const std::int64_t pairs = (panels.end - panels.begin) / (2 * tiles.panel);
+            rest = {panels.b + 2 * pairs * tiles.panel_step, panels.begin + 2 * pairs * tiles.panel,
+                    panels.end};
+            multiply_tile<W, Vnni, row_count, 2 * most_vectors>(
+                tiles, tiles.rows + done, {panels.b, panels.begin, rest.begin}, wishing);
+          }
+          multiply_tile<W, Vnni, row_count, vector_count>(tiles, tiles.rows + done, rest, wishing);
+        });
+      }
     });
-  }
-  finish<false>(tile, column, sums);
+  };
+  const int wide = (static_cast<int>(tiles.columns) + lanes - 1) / tiles.panel;
+  const std::int64_t end = std::min<std::int64_t>(tiles.columns, wide * tiles.panel);
+  multiply({tiles.b, 0, end}, tiles.panel);
+  multiply({tiles.b + wide * tiles.panel_step, end, tiles.columns}, tiles.columns - end);
 }
 
-template <class T>
-void multiply_lanewise(const Tile& tile) {
-  std::int64_t column = 0;
-  for (; column + 2 * lanes <= tile.columns; column += 2 * lanes)
-    multiply_lanes<T, 2>(tile, column);
-  for (; column < tile.columns; column += lanes) multiply_lanes<T, 1>(tile, column);
+/// Multiplies from `column` towards `end`, while whole tiles fit. With one vector, it gets there.
+template <class T, bool Integer, int Rows, int Vectors>
+HWY_NOINLINE std::int64_t multiply_lanes(const Tiles& tiles, const Row* rows, std::int64_t column,
+                                         std::int64_t end) {
+  const std::span segments(tiles.segments, tiles.segment_count);
+  // Neighbouring pixels share their elements, each with another tap.
+  constexpr int window = 3;
+  bool slides = Rows == tile_rows;
+  unrolled<Rows>([&](int r)
+                     TREADLE_LAMBDA { slides &= rows[r].a == rows[0].a + r * tiles.a_step; });
+  for (; column + (Vectors == 1 ? 1 : Vectors * lanes) <= end; column += Vectors * lanes) {
+    Floats sums[Rows][Vectors];
+    clear(sums);
+    prefetch_ends<Rows, Vectors>(tiles, rows + Rows, column);
+    const std::int64_t left = tiles.columns - column;
+    const auto read = [&]<class U>(const U* from) TREADLE_LAMBDA {
+      const hn::Rebind<Storage<U>, FloatTag> tag;
+      const auto* bits = reinterpret_cast<const Storage<U>*>(from);
+      const auto raw = Vectors == 1 && left < lanes ? hn::LoadN(tag, bits, left) : LoadU(tag, bits);
+      if constexpr (!Integer || std::is_same_v<U, float>) {
+        return widen<U>(raw);
+      } else if constexpr (sizeof(U) == 1) {
+        return from_bits(hn::PromoteTo(IntTag(), raw));
+      } else {
+        return from_bits(raw);
+      }
+    };
+    const std::int64_t offset = column * static_cast<int>(sizeof(T));
+    for (int i = 0; i < tiles.fresh * tiles.fresh; ++i) {
+      const Segment& segment = segments[segments.size() - 1 - (i >> 1)];
+      const std::int64_t a = segment.a + offset + (segment.words - 1 - (i & 1)) * tiles.a_step;
+      unrolled<Rows>([&](int r) TREADLE_LAMBDA {
+        prefetch(at_address<T>(rows[Rows + r].a + a), Vectors * lanes);
+      });
+    }
+    const auto add = [](Real x, Real y, Floats& sum) TREADLE_LAMBDA {
+      if constexpr (Integer && sizeof(T) > 1) {
+        sum = from_bits(hn::MulAdd(bits_of(x), bits_of(y), bits_of(sum))).v;
+      } else {
+        sum = multiply_add<Integer ? Word::s16_pair : Word::f32, false>(x.v, y.v, sum);
+      }
+    };
+    for (const Segment& segment : segments) {
+      std::int64_t a = segment.a + offset;
+      const std::byte* b = tiles.b + segment.b + column * word_bytes;
+      const auto weight = [&](int word, int v) TREADLE_LAMBDA {
+        const Real y = read(reinterpret_cast<const float*>(b + word * tiles.b_step) + v * lanes);
+        // Bytes are multiplied as pairs of s16, of which the upper ones must give 0.
+        return Integer && std::is_same_v<T, std::int8_t>
+                   ? from_bits(hn::And(bits_of(y), ints(0xffff)))
+                   : y;
+      };
+      std::int64_t words = segment.words;
+      for (; slides && words >= window; words -= window) {
+        unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
+          const Real y[window] = {weight(0, v), weight(1, v), weight(2, v)};
+          std::uintptr_t from = rows[0].a + a;
+          unrolled<Rows + window - 1>([&](int i) TREADLE_LAMBDA {
+            const T* pixel = at_address<T>(std::exchange(from, from + tiles.a_step)) + v * lanes;
+            if (v * lanes * sizeof(T) % cache_line == 0)
+              prefetch(pixel + 2 * cache_line / sizeof(T), 1);
+            const Real x = read(pixel);
+            unrolled<window>([&](int k) TREADLE_LAMBDA {
+              if (i >= k && i - k < Rows) add(x, y[k], sums[i - k][v]);
+            });
+          });
+        });
+        a += window * tiles.a_step;
+        b += window * tiles.b_step;
+      }
+      for (; words != 0; --words, a += tiles.a_step, b += tiles.b_step) {
+        Real y[Vectors];
+        unrolled<Vectors>([&](int v) TREADLE_LAMBDA { y[v] = weight(0, v); });
+        unrolled<Rows>([&](int r) TREADLE_LAMBDA {
+          const T* pixel = at_address<T>(rows[r].a + a);
+          unrolled<Vectors>([&](int v)
+                                TREADLE_LAMBDA { add(read(pixel + v * lanes), y[v], sums[r][v]); });
+        });
+      }
+    }
+    finish<Integer, Rows == tile_rows>(tiles, rows, column, sums);
+  }
+  return column;
+}
+
+template <class T, bool Integer>
+void multiply_lanewise(const Tiles& tiles) {
+  // Many channels go in bands, so that what neighbouring tiles share stays in the first-level
+  // cache.
+  constexpr std::int64_t band = 128;
+  for (std::int64_t begin = 0, end = 0; begin < tiles.columns; begin = end) {
+    end = tiles.columns - begin < 2 * band ? tiles.columns : begin + band;
+    int done = 0;
+    const auto take = [&](auto height, auto vectors) TREADLE_LAMBDA {
+      constexpr int rows = decltype(height)::value;
+      for (; done + rows <= tiles.row_count; done += rows) {
+        const Row* first = tiles.rows + done;
+        const auto rest =
+            multiply_lanes<T, Integer, rows, decltype(vectors)::value>(tiles, first, begin, end);
+        if (rest < end) multiply_lanes<T, Integer, rows, 1>(tiles, first, rest, end);
+      }
+    };
+    take(Constant<tile_rows>{}, Constant<most_vectors>{});
+    take(Constant<2>{}, Constant<4>{});
+    take(Constant<1>{}, Constant<4>{});
+  }
 }
 
 constexpr int dot_rows = 3;
 constexpr int dot_columns = 4;
 
 template <class T, int Rows>
-HWY_NOINLINE void multiply_dot_block(const Tile& tile, int row, std::int64_t column) {
+HWY_NOINLINE void multiply_dot_block(const Tiles& tiles, int row, std::int64_t column) {
   Floats sums[Rows][dot_columns];
+  clear(sums);
   const std::byte* columns[dot_columns];
   unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
-    columns[c] = tile.b + std::min(column + c, tile.columns - 1) * tile.panel_step;
-    unrolled<Rows>([&](int r) TREADLE_LAMBDA { sums[r][c] = hn::Zero(FloatTag()); });
+    columns[c] = tiles.b + std::min(column + c, tiles.columns - 1) * tiles.panel_step;
   });
-  for (const Segment* segment = tile.segments; segment != tile.segments + tile.segment_count;
+  for (const Segment* segment = tiles.segments; segment != tiles.segments + tiles.segment_count;
        ++segment) {
     const auto add = [&](std::int64_t k, const auto& read) TREADLE_LAMBDA {
       Real a[Rows];
       unrolled<Rows>([&](int r) TREADLE_LAMBDA {
-        a[r] = read(at_address<float>(tile.rows[row + r] + segment->a) + k);
+        a[r] = read(at_address<float>(tiles.rows[row + r].a + segment->a) + k);
       });
       unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
         const T* from = reinterpret_cast<const T*>(columns[c] + segment->b) + k;
-        __builtin_prefetch(reinterpret_cast<const char*>(from) + dot_columns * tile.panel_step, 0,
+        __builtin_prefetch(reinterpret_cast<const char*>(from) + dot_columns * tiles.panel_step, 0,
                            2);
         const Real b = read(from);
         unrolled<Rows>([&](int r)
@@ -257,19 +446,19 @@ HWY_NOINLINE void multiply_dot_block(const Tile& tile, int row, std::int64_t col
     }
   }
   unrolled<Rows * dot_columns>([&](int i) TREADLE_LAMBDA {
-    const int r = row + i / dot_columns;
-    const std::int64_t at = column + i % dot_columns;
+    if (column + i % dot_columns >= tiles.columns) return;
+    const std::int64_t at = tiles.rows[row + i / dot_columns].sums + column + i % dot_columns;
     const float sum = hn::ReduceSum(FloatTag(), sums[i / dot_columns][i % dot_columns]);
-    tile.out[r][at] = tile.partial[0] != nullptr ? sum + tile.partial[r][at] : sum;
+    tiles.out[at] = tiles.partial != nullptr ? sum + tiles.partial[at] : sum;
   });
 }
 
 template <class T>
-void multiply_dots(const Tile& tile) {
-  for (std::int64_t column = 0; column < tile.columns; column += dot_columns) {
-    for (int row = 0; row < tile.row_count; row += dot_rows) {
-      with_count<dot_rows>(tile.row_count - row, [&](auto rows) TREADLE_LAMBDA {
-        multiply_dot_block<T, decltype(rows)::value>(tile, row, column);
+void multiply_dots(const Tiles& tiles) {
+  for (std::int64_t column = 0; column < tiles.columns; column += dot_columns) {
+    for (int row = 0; row < tiles.row_count; row += dot_rows) {
+      with_count<dot_rows>(tiles.row_count - row, [&](auto rows) TREADLE_LAMBDA {
+        multiply_dot_block<T, decltype(rows)::value>(tiles, row, column);
       });
     }
   }
@@ -308,6 +497,12 @@ void convert_lines(const Copy& copy) {
         convert(count - step);  // It overlaps the one before.
       });
     }
+    if constexpr (is_avx512 && std::is_same_v<Term, float>) {
+      if (stride == 1) {
+        return each_line([&](const T* from, float* to)
+                             TREADLE_LAMBDA { hn::StoreN(load(from, count).v, tag, to, count); });
+      }
+    }
   }
   each_line([&](const T* from, Term* to) TREADLE_LAMBDA {
     if constexpr (std::is_same_v<Term, float> && !std::is_arithmetic_v<T>) {
@@ -333,21 +528,17 @@ template <class Term>
 void interleave_lines(const std::byte* terms, std::int64_t pitch, std::byte* out,
                       std::int64_t out_pitch, std::int64_t lines, std::int64_t count) {
   constexpr int per_word = word_bytes / sizeof(Term);
-  const hn::CappedTag<std::uint32_t, interleave_count> tag;
+  const BitsTag tag;
   const hn::Rebind<Term, decltype(tag)> narrow;
   for (std::int64_t i = 0; i < count; i += hn::Lanes(tag)) {
     HWY_UNROLL(4)
     for (std::int64_t line = 0; line < lines; ++line) {
       const Term* from = reinterpret_cast<const Term*>(terms) + line * per_word * pitch;
       auto word = hn::Zero(tag);
-      if constexpr (per_word == 1) {
-        word = hn::LoadU(tag, from + i);
-      } else {
-        unrolled<per_word>([&](int j) TREADLE_LAMBDA {
-          const auto term = hn::PromoteTo(tag, hn::LoadU(narrow, from + j * pitch + i));
-          word = hn::Or(word, hn::ShiftLeftSame(term, j * 8 * sizeof(Term)));
-        });
-      }
+      unrolled<per_word>([&](int j) TREADLE_LAMBDA {
+        const auto term = hn::PromoteTo(tag, hn::LoadU(narrow, from + j * pitch + i));
+        word = hn::Or(word, hn::ShiftLeftSame(term, j * 8 * sizeof(Term)));
+      });
       hn::StoreU(word, tag, reinterpret_cast<std::uint32_t*>(out) + line * out_pitch + i);
     }
   }
@@ -372,6 +563,15 @@ ContractionKernels::Multiply panel_kernel(Word word) {
   return &multiply_panels<Word::s16_pair>;
 }
 
+ContractionKernels::Multiply lanewise_kernel(DType type, Word word) {
+  return with_common_type(type, [&]<class T>(Type<T>) {
+    // Only sums of integers have factors of s32.
+    constexpr bool is_whole = std::is_integral_v<T>;
+    return word == Word::s32 ? &multiply_lanewise<T, is_whole> : &multiply_lanewise < T,
+           is_whole && sizeof(T) == 4 > ;
+  });
+}
+
 ContractionKernels::Convert convert_kernel(DType type, Word word) {
   switch (word) {
     case Word::byte_quad: return &convert_lines<std::uint8_t, std::uint8_t>;
@@ -380,6 +580,10 @@ ContractionKernels::Convert convert_kernel(DType type, Word word) {
       return type == DType::s8   ? &convert_lines<std::int8_t, std::int16_t>
              : type == DType::u8 ? &convert_lines<std::uint8_t, std::int16_t>
                                  : &convert_lines<std::int32_t, std::int16_t>;
+    case Word::s32:
+      return type == DType::s8   ? &convert_lines<std::int8_t, std::int32_t>
+             : type == DType::u8 ? &convert_lines<std::uint8_t, std::int32_t>
+                                 : &convert_lines<std::int32_t, std::int32_t>;
     default:
       return with_type<false>(type, []<class T>(Type<T>) { return &convert_lines<T, float>; });
   }
@@ -393,11 +597,7 @@ ContractionKernels make_contraction_kernels() {
           .has_byte_quad = has_vnni(),
           .has_bf16_pair = has_bf16(),
           .panels = &panel_kernel<>,
-          .lanewise =
-              [](DType type) {
-                return with_common_type(type,
-                                        []<class T>(Type<T>) { return &multiply_lanewise<T>; });
-              },
+          .lanewise = &lanewise_kernel,
           .dots =
               [](DType type) {
                 if (type == DType::s8) return &multiply_dots<std::int8_t>;
@@ -406,9 +606,8 @@ ContractionKernels make_contraction_kernels() {
           .convert = &convert_kernel,
           .interleave =
               [](Word word) {
-                return terms_in(word) == 1   ? &interleave_lines<std::uint32_t>
-                       : terms_in(word) == 2 ? &interleave_lines<std::uint16_t>
-                                             : &interleave_lines<std::uint8_t>;
+                return terms_in(word) == 2 ? &interleave_lines<std::uint16_t>
+                                           : &interleave_lines<std::uint8_t>;
               }};
 }
 

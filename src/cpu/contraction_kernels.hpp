@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "treadle/dtype.hpp"
 
@@ -16,15 +17,19 @@ enum class Word : std::uint8_t {
   s16_pair,   ///< Exact on every processor, unlike AVX2's product of bytes.
   byte_quad,  ///< u8 by s8.
   bf16_pair,
+  s32,  ///< Only the depthwise kernel has it.
 };
 
 inline constexpr int word_bytes = 4;
 constexpr int terms_in(Word word) {
-  return word == Word::f32 ? 1 : word == Word::byte_quad ? 4 : 2;
+  return word == Word::f32 || word == Word::s32 ? 1 : word == Word::byte_quad ? 4 : 2;
 }
+constexpr bool is_integer(Word word) { return word != Word::f32 && word != Word::bf16_pair; }
 
 /// With two vectors of AVX2 or four of AVX-512, so many rows fill the registers.
 inline constexpr int tile_rows = 6;
+/// With one vector, it takes so many to hide a multiplication's latency.
+inline constexpr int tallest_tile = 8;
 
 /// Words that follow each other in both factors, and their offsets in bytes.
 struct Segment {
@@ -33,40 +38,60 @@ struct Segment {
   std::int64_t words;
 };
 
-/// The sums of a few rows. Kernels may compute more than `row_count`, so in each array the rows
-/// that a tile lacks repeat its last. Steps are in bytes.
-struct Tile {
-  /// `tile_rows` addresses, to which a segment's offset is added. If `rows_per_segment`, each
-  /// segment has its own.
-  const std::uintptr_t* rows;
-  bool rows_per_segment;
+struct Row {
+  std::uintptr_t a;  ///< A segment's offset is added to it.
+  // In elements.
+  std::int64_t sums;
+  std::int64_t dst;
+};
+
+/// Addresses that a kernel asks the second-level cache for, one for each `words_per_wish` that it
+/// multiplies. Then it goes on to the next wish.
+struct Wish {
+  std::uintptr_t address;
+  std::int64_t step;
+  std::int64_t count;
+};
+
+/// It ends each list.
+inline constexpr Wish last_wish{0, 0, std::numeric_limits<std::int64_t>::max()};
+
+/// That is once in about 12 cycles, which is as fast as memory delivers.
+constexpr int words_per_wish(int columns) { return columns > 32 ? 1 : 2; }
+
+/// The sums of some rows by some columns, over terms that all these rows have. Steps are in bytes.
+struct Tiles {
+  /// `tallest_tile` more follow them, whose memory is only asked for.
+  const Row* rows;
   int row_count;
   const Segment* segments;
   std::int64_t segment_count;
   std::int64_t a_step;  ///< From a word to the next.
-  /// What the next tile will read of a, to be asked for meanwhile: its address, and a step for each
-  /// word and for each panel. The depthwise kernel steps on by rows instead.
-  std::uintptr_t next;
-  std::int64_t next_step;
-  std::int64_t next_panel_step;
   const std::byte* b;
   std::int64_t b_step;
   int panel;  ///< Columns.
   std::int64_t panel_step;
   std::int64_t columns;
+  const Wish* wishes = &last_wish;
+  /// The depthwise kernel has no wishes. It asks for what the next rows read with so many of the
+  /// last words, of as many of the last segments.
+  int fresh;
 
-  // What becomes of a sum, in this order. Any pointer but `out` may be null.
-  const float* excess;  ///< Is subtracted from every row. Like `partial`, s32 if the sums are.
-  const float* partial[tile_rows];  ///< Is added.
+  // What becomes of a sum, in this order. Any pointer but `out` may be null. `addend` and `out` end
+  // with the columns, and the others are read in whole vectors.
+  const float* excess;   ///< Is subtracted from every row. Like `partial`, s32 if the sums are.
+  const float* partial;  ///< Is added, from `Row::sums`.
   bool to_float;
+  const float* scales[2];
   const float* bias;
-  const float* addend[tile_rows];
-  bool relu;
-  float* out[tile_rows];
-  /// `bias`, `addend` and `out` end with the columns, and not with a whole vector. The columns of
-  /// the last panel must then be whole vectors, or less than one.
-  bool ends_early;
-  std::int64_t ahead;  ///< Elements from `out` and `addend` to those of the next tile.
+  const float* addend;  ///< From `Row::dst`.
+  bool clamps;
+  float low;
+  float high;
+  float* out;
+  std::int64_t Row::* out_offset = &Row::sums;
+  /// `out` is far enough from the core to be asked for ahead.
+  bool is_out_cold;
 };
 
 /// out[line * out_pitch + i] = src[line * pitch + i * stride] - zero_point
@@ -82,10 +107,10 @@ struct Copy {
 };
 
 struct ContractionKernels {
-  using Multiply = void (*)(const Tile& tile);
+  using Multiply = void (*)(const Tiles& tiles);
   using Convert = void (*)(const Copy& copy);
-  /// Makes `lines` lines of `count` words, a multiple of `interleave_count`, from the lines of
-  /// their terms. Pitches count terms and words.
+  /// Makes `lines` lines of `count` words, which are whole vectors, from the lines of their terms.
+  /// Pitches count terms and words.
   using Interleave = void (*)(const std::byte* terms, std::int64_t pitch, std::byte* out,
                               std::int64_t out_pitch, std::int64_t lines, std::int64_t count);
 
@@ -96,17 +121,15 @@ struct ContractionKernels {
 
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
-  /// Depthwise: a segment is one term, and a has `type` and a value for each column. b is one
-  /// panel.
-  Multiply (*lanewise)(DType type);
+  /// Depthwise: a has `type` and a value for each column. b is one panel, of f32 or s32.
+  Multiply (*lanewise)(DType type, Word word);
   /// b has `type`, and each of its columns is a panel. Nothing is done to the sums but `partial`.
   Multiply (*dots)(DType type);
   /// From `type` to the type of a word's terms.
   Convert (*convert)(DType type, Word word);
+  /// For words of several terms.
   Interleave (*interleave)(Word word);
 };
-
-inline constexpr int interleave_count = 8;
 
 /// `target` is one of Highway's.
 ContractionKernels contraction_kernels(std::int64_t target);

@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <limits>
 
-#include "cpu/cursor.hpp"
-
 namespace treadle::detail::cpu::gemm {
 namespace {
 
@@ -19,34 +17,58 @@ constexpr std::int64_t most_columns = 512;
 /// Runs of terms that are shorter cost more to start than to do.
 constexpr std::int64_t short_run = 8;
 
-std::int64_t round_up(std::int64_t value, std::int64_t unit) {
-  return divide_up(value, unit) * unit;
-}
-
 /// The size of the fewest equal parts of at most about `most`.
 std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit = 1) {
   return std::min(whole, round_up(divide_up(whole, divide_up(whole, most)), unit));
 }
 
-Source source_of_a(const Product& product, const Blocking& blocking, bool has_zero_point) {
+bool is_signed_byte(const Product& product, const Blocking& blocking) {
+  return blocking.word == Word::byte_quad && product.a.type == DType::s8;
+}
+
+/// Skipping takes the rows kind by kind, which pays if most kinds fill their tiles.
+bool skips_padding(const Product& product, const Blocking& blocking) {
+  if (product.bounds.guards == 0 || blocking.scheme == Scheme::dots) return false;
+  if (blocking.scheme == Scheme::lanewise) return true;
+  const Extent& inner = product.terms[0];
+  const int per_word = terms_in(blocking.word);
+  if (inner.position != 0) return per_word == 1 && product.rows[0].size >= 2 * tile_rows;
+  // A word must not have terms of two taps. Signed bytes cost one more row for each kind.
+  return inner.size % per_word == 0 && !is_signed_byte(product, blocking) &&
+         count(product.rows) >= 4 * count(std::span(product.terms).subspan(1));
+}
+
+/// Whether a kernel can read each term of a from a cache line of its own.
+bool reads_across(const Machine& machine, const Product& product, const Blocking& blocking) {
+  if (product.rows[0].a < 1 || product.rows[0].a > 2) return false;
+  // Lines that are a power of two apart share few of the cache's sets.
+  const auto step = static_cast<std::uint64_t>(product.terms[0].a) * word_bytes;
+  // Taps share their lines.
+  const std::int64_t lines = blocking.inner * (product.rows[0].position == 0 ? blocking.outer : 1);
+  return static_cast<std::int64_t>(step & (0 - step)) <= machine.cache_bytes / 2 / lines;
+}
+
+Source source_of_a(const Machine& machine, const Product& product, const Blocking& blocking) {
   const Extent& inner = product.terms[0];
   if (blocking.scheme == Scheme::lanewise) return Source::in_place;
-  if (blocking.scheme == Scheme::dots) return Source::along_terms;
+  if (blocking.scheme == Scheme::dots || is_signed_byte(product, blocking))
+    return Source::along_terms;
   const int per_word = terms_in(blocking.word);
-  const bool is_signed_byte = blocking.word == Word::byte_quad && product.a.type == DType::s8;
-  const bool fits = blocking.word == Word::f32 ? product.a.type == DType::f32
-                                               : blocking.word != Word::s16_pair && !is_signed_byte;
+  const bool fits = (blocking.word == Word::f32 ? product.a.type == DType::f32
+                                                : blocking.word != Word::s16_pair) &&
+                    (product.bounds.guards == 0 || blocking.skips_padding);
   // Few channels make a long run together with the taps beside them.
   const bool joins = product.terms[1].a == inner.size || product.terms[1].size == 1;
-  if (fits && !has_zero_point && inner.a == 1 && inner.position == 0 &&
-      inner.size % per_word == 0 && (inner.size > per_word || joins)) {
+  const bool is_dense = inner.a == 1 || (inner.size == 1 && joins);
+  if (fits && is_dense && inner.size % per_word == 0 && (inner.size > per_word || joins)) {
     return Source::in_place;
   }
+  if (fits && per_word == 1 && reads_across(machine, product, blocking)) return Source::in_place;
   const Extent& row = product.rows[0];
   const bool along = inner.a == 1 ? inner.size * (joins ? product.terms[1].size : 1) >=
                                         std::min(row.size, short_run)
                                   : row.a != 1 && inner.size >= row.size;
-  return along || is_signed_byte ? Source::along_terms : Source::across_terms;
+  return along ? Source::along_terms : Source::across_terms;
 }
 
 /// With so few rows, reading b is all the work, and a plain b is best read a few whole lines at a
@@ -56,12 +78,17 @@ bool streams_b(const Product& product, const Blocking& blocking) {
          product.packing.columns == 0 && product.columns.b == 1 && product.columns.size >= 256;
 }
 
-Source source_of_b(const Product& product, const Blocking& blocking) {
-  if (streams_b(product, blocking) && product.b.type == DType::f32 &&
-      product.columns.size % blocking.panel == 0) {
-    return Source::in_place;
-  }
+Source source_of_b(const Machine& machine, const Product& product, const Blocking& blocking) {
   if (blocking.scheme == Scheme::dots) return Source::in_place;
+  if (blocking.word == Word::f32 && product.b.type == DType::f32 && product.columns.b == 1 &&
+      product.packing.columns == 0) {
+    const std::int64_t columns = product.columns.size;
+    const bool is_narrow = product.terms[0].b == columns && columns <= 2 * blocking.panel;
+    if (blocking.scheme == Scheme::lanewise ||
+        (columns % machine.kernels.lanes == 0 && (is_narrow || streams_b(product, blocking)))) {
+      return Source::in_place;
+    }
+  }
   if (product.packing.columns > 0) {
     const bool fits =
         blocking.word == Word::f32 ? product.b.type == DType::f32 : blocking.word != Word::s16_pair;
@@ -76,12 +103,14 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   const std::int64_t terms = count(product.terms);
   if (terms == 0) return;
   const std::int64_t width = round_up(product.columns.size, blocking.panel);
+  // AVX-512's tiles take twice as long to load and store, and their processors have larger caches.
+  const int factor = machine.kernels.lanes > 8 && product.terms[0].a == 1 ? 2 : 1;
   std::int64_t most =
-      terms_in(blocking.word) *
-      std::clamp(machine.cache_bytes / 2 / word_bytes / width, least_chunk_words, most_chunk_words);
+      terms_in(blocking.word) * std::clamp(machine.cache_bytes / 2 / word_bytes / width,
+                                           factor * least_chunk_words, factor * most_chunk_words);
   if (blocking.scheme == Scheme::dots) most = 4096;
-  if (blocking.scheme == Scheme::lanewise) most = 64;
-  if (streams_b(product, blocking)) most = 16;
+  if (blocking.scheme == Scheme::lanewise) most = 128;
+  if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
   const std::int64_t inner = product.terms[0].size;
   const std::int64_t outer = terms / inner;
   constexpr std::int64_t unit = 16;
@@ -103,7 +132,7 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
 void choose_splits(const Product& product, Blocking& blocking) {
   constexpr std::int64_t enough_tasks = 32;
   constexpr std::int64_t least_chunks = 4;
-  if (blocking.word == Word::s16_pair || blocking.word == Word::byte_quad) return;
+  if (is_integer(blocking.word)) return;
   const std::int64_t rows = count(product.rows);
   const std::int64_t blocks =
       count(product.batch) * divide_up(rows, 2 * strip_rows) * divide_up(product.columns.size, 128);
@@ -115,14 +144,37 @@ void choose_splits(const Product& product, Blocking& blocking) {
   blocking.splits = std::max<std::int64_t>(splits, 1);
 }
 
+void choose_wishes(const ContractionProblem& problem, const Product& product, Blocking& blocking) {
+  if (blocking.scheme != Scheme::panels || blocking.word == Word::s16_pair ||
+      streams_b(product, blocking))
+    return;
+  const auto is_large = [&](int slot) { return slot >= 0 && problem.desc(slot).bytes() > 65536; };
+  blocking.wishes_a = is_large(product.a.slot);
+  // Two tiles of rows leave no time to ask in. Many make up for the first one's wait, and have
+  // better use for the cache. A block's part of long lines would fall into few of its sets.
+  const std::int64_t rows = count(product.rows);
+  const bool has_long_lines =
+      product.packing.columns == 0 && product.columns.b == 1 && product.terms[0].b > most_columns;
+  blocking.wishes_b =
+      is_large(product.b.slot) && rows > 2 * tile_rows && rows <= 400 && !has_long_lines;
+}
+
 void choose_blocks(const Machine& machine, const Product& product, Blocking& blocking) {
   const std::int64_t rows = count(product.rows);
   const std::int64_t columns = product.columns.size;
   const std::int64_t others = count(product.batch) * blocking.splits;
   const std::int64_t chunk_bytes =
       divide_up(blocking.inner * blocking.outer, terms_in(blocking.word)) * word_bytes;
-  // b's block stays in the second-level cache while the rows pass.
-  std::int64_t widest = std::min(machine.cache_bytes * 5 / 8 / chunk_bytes, most_columns);
+  // b's block stays in the second-level cache while the rows pass, and the next may join it.
+  // Nobody asks for a thread's first block, so that is small if a costs nothing to read again.
+  const bool is_a_near =
+      blocking.a == Source::in_place && blocking.b == Source::in_place && rows <= 2 * strip_rows;
+  const std::int64_t room = machine.cache_bytes *
+                            (!blocking.wishes_b ? 10
+                             : is_a_near        ? 2
+                                                : 5) /
+                            16;
+  std::int64_t widest = std::min(room / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
   if (streams_b(product, blocking)) widest = 4 * most_columns;
   const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
@@ -137,9 +189,15 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   for (std::int64_t across = fewest; across <= std::min(panels, fewest + 2 * machine.threads);
        ++across) {
     const std::int64_t width = divide_up(panels, across) * blocking.panel;
+    // Sums that wait to be transposed share the cache too.
+    const std::int64_t tallest =
+        blocking.by_rows && blocking.chunks == 1 && blocking.b == Source::in_place
+            ? std::clamp<std::int64_t>(machine.cache_bytes / 4 / word_bytes / width, 2 * strip_rows,
+                                       most_rows)
+            : most_rows;
     for (const int rounds : {0, 1, 2, 4, 8}) {
-      const std::int64_t down = std::max(divide_up(rows, most_rows),
-                                         divide_up(rounds * machine.threads, others * across));
+      const std::int64_t down =
+          std::max(divide_up(rows, tallest), divide_up(rounds * machine.threads, others * across));
       const std::int64_t height = divide_up(tiles, down) * tile_rows;
       const std::int64_t tasks =
           others * divide_up(tiles * tile_rows, height) * divide_up(columns, width);
@@ -165,8 +223,7 @@ Word choose_word(const ContractionKernels& kernels, const ContractionProblem& pr
   const DType a = problem.desc(problem.a.slot).dtype();
   const DType b = problem.desc(problem.b.slot).dtype();
   if (problem.is_integer()) {
-    const bool are_bytes =
-        a != DType::s32 && b == DType::s8 && problem.a.zero_point < 0 && problem.b.zero_point < 0;
+    const bool are_bytes = a != DType::s32 && b == DType::s8 && problem.b.zero_point < 0;
     return are_bytes && kernels.has_byte_quad ? Word::byte_quad : Word::s16_pair;
   }
   return a == DType::bf16 && b == DType::bf16 && kernels.has_bf16_pair ? Word::bf16_pair
@@ -178,9 +235,20 @@ Packing choose_packing(const ContractionKernels& kernels, const ContractionProbl
   // Padding a few channels to whole words would keep their taps apart.
   const bool pads_few = problem.a_channels() < short_run && problem.a_channels() % terms != 0;
   if (problem.is_depthwise() || pads_few) return {};
+  if (problem.form == ContractionProblem::Form::matmul &&
+      2 * problem.other_channels() <= kernels.lanes) {
+    return {};  // The kernel of dot products takes these as its rows.
+  }
   const std::int64_t columns =
       std::clamp<std::int64_t>(problem.other_channels(), 1, kernels.widest_panel);
-  return {static_cast<int>(round_up(columns, std::max(kernels.lanes, interleave_count))), terms};
+  return {static_cast<int>(round_up(columns, kernels.lanes)), terms};
+}
+
+ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
+                                       const Blocking& blocking) {
+  return blocking.scheme == Scheme::panels ? kernels.panels(blocking.word)
+         : blocking.scheme == Scheme::dots ? kernels.dots(product.b.type)
+                                           : kernels.lanewise(product.a.type, blocking.word);
 }
 
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
@@ -189,15 +257,19 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
   if (scheme == Scheme::panels && !product.is_bias_gradient()) {
     blocking.word = choose_word(machine.kernels, problem);
   }
-  const std::int64_t vectors =
-      round_up(product.columns.size, std::max(machine.kernels.lanes, interleave_count));
+  if (scheme == Scheme::lanewise && problem.is_integer()) blocking.word = Word::s32;
+  blocking.by_rows = scheme != Scheme::lanewise && product.along() == Along::rows;
+  const std::int64_t vectors = round_up(product.columns.size, machine.kernels.lanes);
   blocking.panel = product.packing.columns > 0
                        ? product.packing.columns
                        : static_cast<int>(std::min<std::int64_t>(
                              vectors, scheme == Scheme::dots ? 16 : machine.kernels.widest_panel));
-  blocking.a = source_of_a(product, blocking, problem.a.zero_point >= 0);
-  blocking.b = source_of_b(product, blocking);
+  blocking.skips_padding = skips_padding(product, blocking);
+  blocking.common_first = scheme == Scheme::lanewise && product.terms[0].position != 0;
   choose_chunks(machine, product, blocking);
+  blocking.a = source_of_a(machine, product, blocking);
+  blocking.b = source_of_b(machine, product, blocking);
+  choose_wishes(problem, product, blocking);
   choose_splits(product, blocking);
   choose_blocks(machine, product, blocking);
   return blocking;

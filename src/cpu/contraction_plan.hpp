@@ -4,15 +4,26 @@
 
 #include "core/product.hpp"
 #include "cpu/contraction_kernels.hpp"
+#include "cpu/cursor.hpp"
+#include "cpu/kernels.hpp"
 
 namespace treadle::detail::cpu::gemm {
 
 /// The kernels of `ContractionKernels`.
 enum class Scheme : std::uint8_t { panels, lanewise, dots };
 
-/// Rows of a that are copied at a time, and the most that are if that ends a block.
-inline constexpr int strip_rows = 8 * tile_rows;
-inline constexpr int most_strip_rows = strip_rows + tile_rows;
+/// The most rows that a kernel takes in one call, and that are copied at a time.
+inline constexpr int strip_rows = tallest_tile * tile_rows;
+
+inline std::int64_t round_up(std::int64_t value, std::int64_t unit) {
+  return divide_up(value, unit) * unit;
+}
+
+/// A pitch for so many words that spreads the lines over all sets of a cache.
+inline std::int64_t odd_lines(std::int64_t words) {
+  constexpr int line_words = cache_line / word_bytes;
+  return (divide_up(words, line_words) | 1) * line_words;
+}
 
 enum class Source : std::uint8_t {
   in_place,
@@ -36,6 +47,16 @@ struct Blocking {
   Source a = Source::in_place;
   Source b = Source::in_place;
   int panel = 1;
+  /// Kernels leave out the terms that lie outside a. Otherwise a copy of a has zeros for them.
+  bool skips_padding = false;
+  /// Each row is a kind of its own, so all rows first go together through the terms that they
+  /// share.
+  bool common_first = false;
+  /// Neighbours in dst are rows, so a block's sums are transposed.
+  bool by_rows = false;
+  /// Kernels ask for what comes next of these factors.
+  bool wishes_a = false;
+  bool wishes_b = false;
 
   /// A chunk has so many steps of the innermost axis of terms, for so many of the other axes'.
   std::int64_t inner = 1;
@@ -56,6 +77,9 @@ Packing choose_packing(const ContractionKernels& kernels, const ContractionProbl
 /// For `Scheme::lanewise`, the product's groups must have become its columns.
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
                          const Product& product, Scheme scheme);
+
+ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
+                                       const Blocking& blocking);
 
 Answer plan_contraction(const Planner& planner, const ContractionProblem& problem, Scheme scheme);
 Answer plan_peak(const Planner& planner, const PeakProblem& peak);

@@ -1,0 +1,152 @@
+#include "cpu/contraction_epilogue.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "cpu/contraction_factors.hpp"
+
+namespace treadle::detail::cpu::gemm {
+namespace {
+
+bool is_binary(const Step& step, BinaryAlg alg) {
+  return step.action == Action::binary && step.binary == alg;
+}
+
+bool adds(const Step& step) {
+  return is_binary(step, BinaryAlg::add) ||
+         (step.action == Action::accumulate && step.alpha == 1 && step.beta == 0);
+}
+
+std::optional<std::array<float, 2>> clamp_of(const Step& step) {
+  if (step.action != Action::eltwise) return std::nullopt;
+  if (step.eltwise == EltwiseAlg::relu && step.alpha == 0) {
+    return {{0, std::numeric_limits<float>::infinity()}};
+  }
+  if (step.eltwise != EltwiseAlg::clip && step.eltwise != EltwiseAlg::clip_v2) return std::nullopt;
+  return {{step.alpha, step.beta}};
+}
+
+/// For the depthwise kernel, the groups stand in for the columns.
+const Extent& columns_of(const Product& product, const Blocking& blocking) {
+  return blocking.scheme == Scheme::lanewise ? product.batch[0] : product.columns;
+}
+
+}  // namespace
+
+ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProblem& problem,
+                                 const Product& product, const Blocking& blocking)
+    : device_(device),
+      by_rows_(blocking.by_rows),
+      rows_(count(product.rows)),
+      columns_(columns_of(product, blocking).size),
+      dst_(product.dst) {
+  std::span<const Step> rest = problem.chain;
+  // Sums that go to s32 as they are pass through everything as the bits of f32.
+  to_float_ = !problem.is_integer() || !rest.empty() || dst_.type != DType::s32;
+  if (blocking.scheme != Scheme::dots && blocking.splits == 1) {
+    const bool rows_adjoin = !by_rows_ && columns_of(product, blocking).dst == 1;
+    rest = take_steps(problem, product, rows_adjoin);
+    if (rest.empty() && rows_adjoin && (dst_.type == DType::f32 || !to_float_)) return;
+  }
+  const Along order = blocking.scheme == Scheme::lanewise ? Along::batch : product.along();
+  Program program = product.epilogue(problem, order);
+  program.steps.erase(program.steps.begin(), program.steps.end() - std::ssize(rest));
+  if (!to_float_) {
+    program.dst.type = DType::f32;
+    program.conversion.keep_bits = true;
+  }
+  rest_.emplace(device, std::move(program), 0);
+}
+
+std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& problem,
+                                                  const Product& product, bool rows_adjoin) {
+  const Chain& chain = problem.chain;
+  auto next = chain.begin();
+  const auto is_by_column = [&] {
+    const Dims& dims = problem.desc(next->operand.slot).dims();
+    return std::ranges::all_of(product.row_loops,
+                               [&](const Loop& loop) { return dims[loop.axis] == 1; });
+  };
+  while (scales_ < 2 && next != chain.end() && is_binary(*next, BinaryAlg::mul) && is_by_column()) {
+    ++scales_;
+    ++next;
+  }
+  if (next != chain.end() && is_binary(*next, BinaryAlg::add) && is_by_column()) ++next;
+  if (next != chain.begin()) {
+    std::vector<Loop> loops{product.column_loop};
+    loops.insert(loops.end(), product.batch_loops.begin(), product.batch_loops.end());
+    by_column_.emplace(
+        device_, address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, loops),
+        0);
+  }
+  if (next != chain.end() && rows_adjoin && adds(*next) && next->operand.type == DType::f32 &&
+      problem.desc(next->operand.slot).same_layout(problem.desc(dst_.slot))) {
+    addend_ = next++->operand.slot;
+  }
+  if (next != chain.end()) clamp_ = clamp_of(*next);
+  return {next + (clamp_ ? 1 : 0), chain.end()};
+}
+
+void ProductEpilogue::aim(const Call& call, const Block& block, std::int64_t offset,
+                          Tiles& tiles) const {
+  tiles.to_float = to_float_;
+  const int vectors = by_column_ ? static_cast<int>(by_column_->program().steps.size()) : 0;
+  const std::int64_t pitch = round_up(block.columns, granule) + granule;
+  thread_local ThreadBuffer buffer;
+  auto* values = reinterpret_cast<float*>(buffer.take(vectors * pitch * word_bytes));
+  for (int step = 0; step < vectors; ++step, values += pitch) {
+    for (std::int64_t done = 0; done < block.columns; done += block_size) {
+      const std::int64_t count = std::min(block_size, block.columns - done);
+      const float* fetched = by_column_->fetch(
+          call, step, block.batch * columns_ + block.column + done, count, values + done);
+      if (fetched != values + done) std::copy_n(fetched, count, values + done);
+    }
+    (step < scales_ ? tiles.scales[step] : tiles.bias) = values;
+  }
+  offset += dst_.offset + block.column;
+  if (addend_ >= 0) tiles.addend = call.get<float>(addend_) + offset;
+  if (clamp_) {
+    tiles.clamps = true;
+    tiles.low = (*clamp_)[0];
+    tiles.high = (*clamp_)[1];
+  }
+  if (is_direct()) {
+    tiles.out = call.get<float>(dst_.slot) + offset;
+    tiles.out_offset = &Row::dst;
+    tiles.is_out_cold = true;
+  }
+}
+
+void ProductEpilogue::finish_run(const Call& call, std::int64_t index, std::int64_t count,
+                                 const float* x) const {
+  for (std::int64_t done = 0; done < count; done += block_size) {
+    rest_->run(call, index + done, std::min(block_size, count - done), x + done);
+  }
+}
+
+void ProductEpilogue::finish(const Call& call, const Block& block, SumsOfBlock sums) const {
+  if (!by_rows_) {
+    const std::int64_t index = (block.batch * rows_ + block.row) * columns_ + block.column;
+    const bool joined = block.columns == columns_ && sums.pitch == columns_;
+    for (std::int64_t row = 0; row < (joined ? 1 : block.rows); ++row) {
+      finish_run(call, index + row * columns_, block.columns * (joined ? block.rows : 1),
+                 sums.data + row * sums.pitch);
+    }
+    return;
+  }
+  constexpr std::int64_t lines = 16;
+  const std::int64_t pitch = odd_lines(block.rows);
+  thread_local ThreadBuffer buffer;
+  auto* turned = reinterpret_cast<float*>(buffer.take(lines * pitch * word_bytes));
+  for (std::int64_t first = 0; first < block.columns; first += lines) {
+    const std::int64_t width = std::min(lines, block.columns - first);
+    device_.map.narrow.transpose(DType::f32)(sums.data + first, sums.pitch, turned, pitch, width,
+                                             block.rows);
+    for (std::int64_t i = 0; i < width; ++i) {
+      const std::int64_t column = block.batch * columns_ + block.column + first + i;
+      finish_run(call, column * rows_ + block.row, block.rows, turned + i * pitch);
+    }
+  }
+}
+
+}  // namespace treadle::detail::cpu::gemm

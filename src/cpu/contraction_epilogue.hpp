@@ -1,0 +1,54 @@
+#pragma once
+
+// What becomes of a product's sums. Kernels run the start of the chain in their registers, and the
+// evaluator runs the rest.
+
+#include <optional>
+
+#include "cpu/contraction_runs.hpp"
+#include "cpu/evaluator.hpp"
+
+namespace treadle::detail::cpu::gemm {
+
+/// A block's sums in memory.
+struct SumsOfBlock {
+  float* data;
+  std::int64_t pitch;
+};
+
+class ProductEpilogue {
+ public:
+  /// The product is as it was lowered, and `blocking` as its kernel sees it.
+  ProductEpilogue(const CpuDevice& device, const ContractionProblem& problem,
+                  const Product& product, const Blocking& blocking);
+
+  /// Kernels leave nothing to `finish`, and store in dst.
+  bool is_direct() const { return !rest_; }
+
+  /// Has a kernel run its part of the chain. The block's batch starts at `offset` in dst.
+  void aim(const Call& call, const Block& block, std::int64_t offset, Tiles& tiles) const;
+  /// Runs the rest of the chain.
+  void finish(const Call& call, const Block& block, SumsOfBlock sums) const;
+
+ private:
+  /// Takes the first steps for the kernels, and returns the others.
+  std::span<const Step> take_steps(const ContractionProblem& problem, const Product& product,
+                                   bool rows_adjoin);
+  void finish_run(const Call& call, std::int64_t index, std::int64_t count, const float* x) const;
+
+  const CpuDevice& device_;
+  const bool by_rows_;
+  const std::int64_t rows_;
+  const std::int64_t columns_;
+  const Access dst_;
+  bool to_float_ = true;
+
+  /// The scales, then the bias, over the columns of all batches.
+  std::optional<Evaluator<float>> by_column_;
+  int scales_ = 0;
+  int addend_ = -1;  // A slot.
+  std::optional<std::array<float, 2>> clamp_;
+  std::optional<Evaluator<float>> rest_;
+};
+
+}  // namespace treadle::detail::cpu::gemm
