@@ -158,20 +158,31 @@ Floats fractions(const TensorDesc& desc) {
   return values;
 }
 
+template <class Op>
+void expect_the_same_bits(const Op& op) {
+  const Floats src = fractions(op.src);
+  const Floats weights = fractions(op.weights);
+  const auto result = [&](int threads) {
+    const Stream stream(Engine::cpu({.threads = threads}));
+    const auto product = plan(stream.engine(), op);
+    Floats dst(product.op().dst.elements());
+    product(stream, {.src = src.data(), .weights = weights.data(), .dst = dst.data()});
+    return bytes_of(dst);
+  };
+  for (const int threads : {2, 7}) EXPECT_TRUE(result(threads) == result(1)) << threads;
+}
+
 TEST(ContractionThreads, GiveTheSameBits) {
-  for (const Matmul& op : {Matmul{.src = {{130, 700}, f32}, .weights = {{700, 100}, f32}},
-                           Matmul{.src = {{20, 9000}, f32, "ba"}, .weights = {{9000, 32}, f32}},
-                           Matmul{.src = {{5, 300}, f32}, .weights = {{300, 900}, f32, "ba"}}}) {
-    const Floats src = fractions(op.src);
-    const Floats weights = fractions(op.weights);
-    const auto result = [&](int threads) {
-      const Stream stream(Engine::cpu({.threads = threads}));
-      const auto product = plan(stream.engine(), op);
-      Floats dst(product.op().dst.elements());
-      product(stream, {.src = src.data(), .weights = weights.data(), .dst = dst.data()});
-      return bytes_of(dst);
-    };
-    for (const int threads : {2, 7}) EXPECT_TRUE(result(threads) == result(1)) << threads;
+  expect_the_same_bits(Matmul{.src = {{130, 700}, f32}, .weights = {{700, 100}, f32}});
+  expect_the_same_bits(Matmul{.src = {{20, 9000}, f32, "ba"}, .weights = {{9000, 32}, f32}});
+  expect_the_same_bits(Matmul{.src = {{5, 300}, f32}, .weights = {{300, 900}, f32, "ba"}});
+  // Blocks decide which rows share a tile, and whether a depthwise tile slides.
+  for (const std::int64_t groups : {1, 72}) {
+    expect_the_same_bits(Convolution{.src = {{1, 72, 23, 19}, f32, "axb"},
+                                     .weights = {{72, 72 / groups, 3, 3}, f32},
+                                     .padding_begin = {1, 1},
+                                     .padding_end = {1, 1},
+                                     .groups = groups});
   }
 }
 
@@ -217,6 +228,15 @@ TEST(ContractionMemory, TensorsMayEndAtAPageBoundary) {
                     .padding_end = {1},
                     .groups = 21},
         2);
+  // Sliding tiles, and channels first in place.
+  check(
+      Convolution{
+          .src = {{1, 21, 14}, f32, "axb"}, .weights = {{21, 1, 3}, f32, "xba"}, .groups = 21},
+      3);
+  check(
+      Convolution{
+          .src = {{1, 5, 29}, f32}, .weights = {{16, 5, 3}, f32, "xba"}, .padding_end = {1}},
+      10);
 }
 
 TEST(ContractionMemory, OffsetsHave64Bits) {

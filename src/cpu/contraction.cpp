@@ -225,8 +225,9 @@ class ProductRun {
         }
         if (wishes) tiles.wishes = lookahead.wish(rest, tiles);
         multiply_(tiles);
-        if (ends && !epilogue_.is_direct() && !blocking_.by_rows)
+        if (ends && !epilogue_.is_direct() && !blocking_.by_rows) {
           finish_strip(call, block, strip, rows, sums);
+        }
       }
     }
     if (blocking_.by_rows && blocking_.splits == 1) epilogue_.finish(call, block, sums);

@@ -55,7 +55,7 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
     program.dst.type = DType::f32;
     program.conversion.keep_bits = true;
   }
-  rest_.emplace(device, std::move(program), 0);
+  rest_ = std::make_unique<Evaluator<float>>(device, std::move(program), 0);
 }
 
 std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& problem,
@@ -75,7 +75,7 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
   if (next != chain.begin()) {
     std::vector<Loop> loops{product.column_loop};
     loops.insert(loops.end(), product.batch_loops.begin(), product.batch_loops.end());
-    by_column_.emplace(
+    by_column_ = std::make_unique<Evaluator<float>>(
         device_, address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, loops),
         0);
   }

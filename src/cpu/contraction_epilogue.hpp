@@ -3,6 +3,7 @@
 // What becomes of a product's sums. Kernels run the start of the chain in their registers, and the
 // evaluator runs the rest.
 
+#include <memory>
 #include <optional>
 
 #include "cpu/contraction_runs.hpp"
@@ -44,11 +45,11 @@ class ProductEpilogue {
   bool to_float_ = true;
 
   /// The scales, then the bias, over the columns of all batches.
-  std::optional<Evaluator<float>> by_column_;
+  std::unique_ptr<const Evaluator<float>> by_column_;
   int scales_ = 0;
   int addend_ = -1;  // A slot.
   std::optional<std::array<float, 2>> clamp_;
-  std::optional<Evaluator<float>> rest_;
+  std::unique_ptr<const Evaluator<float>> rest_;
 };
 
 }  // namespace treadle::detail::cpu::gemm

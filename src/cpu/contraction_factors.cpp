@@ -62,8 +62,9 @@ bool fit_words(const Product& product, const Blocking& blocking, const Call& cal
     return bias < 2 * raise || product.bounds.guards == 0 || blocking.skips_padding;
   }
   // The depthwise kernel multiplies s32 in full, and bytes as s16.
-  if (!is_integer(blocking.word) || (blocking.word == Word::s32 && product.a.type == DType::s32))
+  if (!is_integer(blocking.word) || (blocking.word == Word::s32 && product.a.type == DType::s32)) {
     return true;
+  }
   const auto is_short = [](std::int32_t x) { return x > -32000 && x < 32000; };
   const auto holds_shorts = [&](const Access& factor, std::int64_t count) {
     return factor.type != DType::s32 ||
@@ -116,8 +117,9 @@ void Factors::add_segments(const Strip& strip, const Run& run, const Tiles& tile
     clip(product_.bounds, product_.origin + row + run.first.position, product_.terms[0].position,
          first, end);
   };
-  if (blocking_.skips_padding && strip.terms != Terms::common)
+  if (blocking_.skips_padding && strip.terms != Terms::common) {
     clip_for(strip.runs[0].first.position);
+  }
   const std::int64_t own_first = first;
   const std::int64_t own_end = end;
   if (strip.terms != Terms::all) {

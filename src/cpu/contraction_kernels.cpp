@@ -44,6 +44,24 @@ TREADLE_MATH const T* at_address(std::uintptr_t address) {
   return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Multiplies pairs of s16, and adds each pair's products.
+TREADLE_MATH Floats multiply_pairs(Floats a, Floats b) {
+  const hn::Repartition<std::int16_t, IntTag> halves;
+  return from_bits(
+             hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(halves, a), hn::BitCast(halves, b)))
+      .v;
+}
+
+TREADLE_MATH Floats add_whole(Floats sum, Floats x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Else gcc makes all of a tile's products first, or moves the sums from register to register.
+  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(x.raw));
+  return sum;
+#else
+  return from_bits(hn::Add(bits_of(sum), bits_of(x))).v;
+#endif
+}
+
 // The dot products are extensions of AVX-512. They are written as instructions, and chosen at run
 // time, since a target of Highway's for each would compile everything else again.
 template <Word W, bool Vnni>
@@ -62,17 +80,23 @@ TREADLE_MATH Floats multiply_add(Floats a, Floats b, Floats sum) {
     return sum;
 #endif
   } else {
-    const hn::Repartition<std::int16_t, IntTag> halves;
-    const Ints products =
-        hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(halves, a), hn::BitCast(halves, b));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    // Else gcc makes all the products first, or moves the sums from register to register.
-    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));
-    return sum;
-#else
-    return from_bits(hn::Add(bits_of(sum), products)).v;
-#endif
+    return add_whole(sum, multiply_pairs(a, b));
   }
+}
+
+template <Word W, bool Vnni, int Vectors>
+TREADLE_MATH void multiply_add_line(Floats a, const Floats (&line)[Vectors],
+                                    Floats (&sums)[Vectors]) {
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  if constexpr (W == Word::s16_pair && Vectors == 2) {
+    // With both products ahead of both additions, a Zen 3 spreads them 5% better over its pipes.
+    Floats products[] = {multiply_pairs(a, line[0]), multiply_pairs(a, line[1])};
+    asm volatile("" : "+v"(products[0].raw), "+v"(products[1].raw));
+    return unrolled<2>([&](int v) TREADLE_LAMBDA { sums[v] = add_whole(sums[v], products[v]); });
+  }
+#endif
+  unrolled<Vectors>([&](int v)
+                        TREADLE_LAMBDA { sums[v] = multiply_add<W, Vnni>(a, line[v], sums[v]); });
 }
 
 template <int Rows, int Vectors>
@@ -237,10 +261,7 @@ HWY_NOINLINE void multiply_tile(const Tiles& tiles, const Row* rows, const Panel
         unrolled<Rows>([&](int r) TREADLE_LAMBDA {
           float word;
           std::memcpy(&word, at_address<void>(starts[r] + a), sizeof word);
-          const Floats x = hn::Set(FloatTag(), word);
-          unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-            sums[r][v] = multiply_add<W, Vnni>(x, line[v], sums[r][v]);
-          });
+          multiply_add_line<W, Vnni>(hn::Set(FloatTag(), word), line, sums[r]);
         });
         a += tiles.a_step;
         b += tiles.b_step;
@@ -309,6 +330,7 @@ HWY_NOINLINE std::int64_t multiply_lanes(const Tiles& tiles, const Row* rows, st
   const std::span segments(tiles.segments, tiles.segment_count);
   // Neighbouring pixels share their elements, each with another tap.
   constexpr int window = 3;
+  constexpr int per_line = cache_line / sizeof(T);
   bool slides = Rows == tile_rows;
   unrolled<Rows>([&](int r)
                      TREADLE_LAMBDA { slides &= rows[r].a == rows[0].a + r * tiles.a_step; });
@@ -361,8 +383,7 @@ HWY_NOINLINE std::int64_t multiply_lanes(const Tiles& tiles, const Row* rows, st
           std::uintptr_t from = rows[0].a + a;
           unrolled<Rows + window - 1>([&](int i) TREADLE_LAMBDA {
             const T* pixel = at_address<T>(std::exchange(from, from + tiles.a_step)) + v * lanes;
-            if (v * lanes * sizeof(T) % cache_line == 0)
-              prefetch(pixel + 2 * cache_line / sizeof(T), 1);
+            if (v * lanes % per_line == 0) prefetch(pixel + 2 * per_line, 1);
             const Real x = read(pixel);
             unrolled<window>([&](int k) TREADLE_LAMBDA {
               if (i >= k && i - k < Rows) add(x, y[k], sums[i - k][v]);

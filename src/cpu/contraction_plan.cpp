@@ -41,9 +41,8 @@ bool skips_padding(const Product& product, const Blocking& blocking) {
 /// Whether a kernel can read each term of a from a cache line of its own.
 bool reads_across(const Machine& machine, const Product& product, const Blocking& blocking) {
   if (product.rows[0].a < 1 || product.rows[0].a > 2) return false;
-  // Lines that are a power of two apart share few of the cache's sets.
+  // Lines that are a power of two apart share few of the cache's sets. Taps share their lines.
   const auto step = static_cast<std::uint64_t>(product.terms[0].a) * word_bytes;
-  // Taps share their lines.
   const std::int64_t lines = blocking.inner * (product.rows[0].position == 0 ? blocking.outer : 1);
   return static_cast<std::int64_t>(step & (0 - step)) <= machine.cache_bytes / 2 / lines;
 }
@@ -51,8 +50,9 @@ bool reads_across(const Machine& machine, const Product& product, const Blocking
 Source source_of_a(const Machine& machine, const Product& product, const Blocking& blocking) {
   const Extent& inner = product.terms[0];
   if (blocking.scheme == Scheme::lanewise) return Source::in_place;
-  if (blocking.scheme == Scheme::dots || is_signed_byte(product, blocking))
+  if (blocking.scheme == Scheme::dots || is_signed_byte(product, blocking)) {
     return Source::along_terms;
+  }
   const int per_word = terms_in(blocking.word);
   const bool fits = (blocking.word == Word::f32 ? product.a.type == DType::f32
                                                 : blocking.word != Word::s16_pair) &&
@@ -144,10 +144,12 @@ void choose_splits(const Product& product, Blocking& blocking) {
   blocking.splits = std::max<std::int64_t>(splits, 1);
 }
 
-void choose_wishes(const ContractionProblem& problem, const Product& product, Blocking& blocking) {
+void choose_wishes(const Machine& machine, const ContractionProblem& problem,
+                   const Product& product, Blocking& blocking) {
   if (blocking.scheme != Scheme::panels || blocking.word == Word::s16_pair ||
-      streams_b(product, blocking))
+      streams_b(product, blocking)) {
     return;
+  }
   const auto is_large = [&](int slot) { return slot >= 0 && problem.desc(slot).bytes() > 65536; };
   blocking.wishes_a = is_large(product.a.slot);
   // Two tiles of rows leave no time to ask in. Many make up for the first one's wait, and have
@@ -155,8 +157,8 @@ void choose_wishes(const ContractionProblem& problem, const Product& product, Bl
   const std::int64_t rows = count(product.rows);
   const bool has_long_lines =
       product.packing.columns == 0 && product.columns.b == 1 && product.terms[0].b > most_columns;
-  blocking.wishes_b =
-      is_large(product.b.slot) && rows > 2 * tile_rows && rows <= 400 && !has_long_lines;
+  blocking.wishes_b = is_large(product.b.slot) && rows > 2 * tile_rows &&
+                      rows <= machine.cache_bytes / 1024 && !has_long_lines;
 }
 
 void choose_blocks(const Machine& machine, const Product& product, Blocking& blocking) {
@@ -169,12 +171,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   // Nobody asks for a thread's first block, so that is small if a costs nothing to read again.
   const bool is_a_near =
       blocking.a == Source::in_place && blocking.b == Source::in_place && rows <= 2 * strip_rows;
-  const std::int64_t room = machine.cache_bytes *
-                            (!blocking.wishes_b ? 10
-                             : is_a_near        ? 2
-                                                : 5) /
-                            16;
-  std::int64_t widest = std::min(room / chunk_bytes, most_columns);
+  const int sixteenths = !blocking.wishes_b ? 10 : is_a_near ? 2 : 5;
+  std::int64_t widest = std::min(machine.cache_bytes * sixteenths / 16 / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
   if (streams_b(product, blocking)) widest = 4 * most_columns;
   const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
@@ -211,7 +209,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
       blocking.columns = width;
     }
   }
-  // The last block takes a rest of less than a tile, so that the tiles don't depend on the blocks.
+  // The last block takes a rest of less than a tile.
   blocking.row_blocks =
       divide_up(std::max<std::int64_t>(rows / tile_rows, 1), blocking.rows / tile_rows);
   blocking.column_blocks = divide_up(columns, blocking.columns);
@@ -269,7 +267,7 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
   choose_chunks(machine, product, blocking);
   blocking.a = source_of_a(machine, product, blocking);
   blocking.b = source_of_b(machine, product, blocking);
-  choose_wishes(problem, product, blocking);
+  choose_wishes(machine, problem, product, blocking);
   choose_splits(product, blocking);
   choose_blocks(machine, product, blocking);
   return blocking;

@@ -51,7 +51,7 @@ Tiling choose_tiling(const DeviceFacts& facts, const Product& product, bool inte
       // Times are in those of one multiplication on a multiprocessor. Work-groups run in whole
       // waves, one alone can't hide its waits, and a tile's start and end cost dozens of terms.
       const std::int64_t groups = tiles * split.parts;
-      const std::int64_t waves = parts_of(groups, facts.multiprocessors * shape.resident);
+      const int waves = parts_of(groups, facts.multiprocessors * shape.resident);
       const double busy = waves > 1
                               ? waves * shape.resident
                               : std::max<double>(parts_of(groups, facts.multiprocessors), 1.3);
@@ -90,7 +90,8 @@ Spreading choose_spreading(const DeviceFacts& facts, const Product& product, boo
 }
 
 std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& product) {
-  constexpr int most_taps = 96;  // Their weights fit every device's local memory.
+  constexpr int most_taps = 96;        // Their weights fit every device's local memory.
+  constexpr int most_count = 1 << 29;  // Pixels, and steps along a line, have 32 bits.
   Strips strips;
   std::ranges::copy_if(product.terms, strips.taps.begin(),
                        [](const Extent& axis) { return axis.size != 1; });
@@ -103,18 +104,22 @@ std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& pro
       product.a.type <= DType::f16 && product.b.type <= DType::f16 &&
       (product.dst.type == product.a.type || product.dst.type == DType::f32) && group.a == 1 &&
       group.dst == 1 && group.size % quad == 0 &&
+      std::max({count(product.rows), std::abs(tap.a), std::abs(pixel.dst)}) < most_count &&
       (tap.size == 3 || tap.size == 5 || tap.size == 7) && count(strips.taps) <= most_taps &&
       pixel.a == strips.stride * tap.a && pixel.position == strips.stride * tap.position &&
       std::ranges::all_of(product.rows, is_aligned) && std::ranges::all_of(strips.taps, is_aligned);
   if (!fits) return std::nullopt;
   const std::int64_t quads = group.size / quad;
-  // Each work-group copies its channels' weights, so with many taps it takes fewer channels.
-  const int most_quads = count(strips.taps) > 16 ? 8 : 16;
+  // Each work-group copies its channels' weights. With few channels it covers several lines of
+  // pixels, which find each other's elements in the first-level cache.
+  constexpr int most_quads = 16;
   strips.quads = static_cast<int>(parts_of(quads, parts_of(quads, most_quads)));
-  // Two rounds share one copy of the weights, if that leaves enough work-groups.
-  const std::int64_t threads = count(product.rows) / strip_width(strips.stride) * quads;
-  strips.rounds = static_cast<int>(
-      std::clamp<std::int64_t>(threads / usual_threads / (8 * facts.multiprocessors), 1, 2));
+  // All rounds share that copy, so there are as many as leave one wave of work-groups.
+  const std::int64_t all =
+      count(product.rows) / pixel.size * parts_of(pixel.size, strip_width(strips.stride));
+  const int wave = facts.multiprocessors * depthwise_resident(tap.size, size_of(product.a.type));
+  const std::int64_t batches = std::max<std::int64_t>(wave / parts_of(quads, strips.quads), 1);
+  strips.rounds = static_cast<int>(parts_of(parts_of(all, usual_threads / strips.quads), batches));
   return strips;
 }
 

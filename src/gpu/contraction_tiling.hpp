@@ -78,7 +78,12 @@ struct Strips {
   int rounds = 1;  ///< Strips that each of its threads takes in turn.
 };
 
-constexpr int strip_width(int stride) { return 8 / stride; }
+/// Most networks' images are multiples of 7 wide.
+constexpr int strip_width(int stride) { return stride == 1 ? 7 : 4; }
+/// Work-groups that a multiprocessor's registers hold, by a line's taps and an element's bytes.
+constexpr int depthwise_resident(std::int64_t taps, int size) {
+  return taps == 3 && size == 2 ? 3 : 2;
+}
 
 /// Nothing if the kernel can't take the product's geometry or types.
 std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& product);

@@ -246,6 +246,7 @@ class ProductRoutine : public Routine {
   virtual void start(Queue& queue, BoundProduct bound, const Outlet& outlet) const = 0;
 
   const Product& product() const { return product_; }
+  const Program& epilogue() const { return epilogue_; }
   std::int64_t parts() const { return split_.parts; }
   // Of one launch.
   std::int64_t batches() const { return product_.batch[0].size * product_.batch[1].size; }

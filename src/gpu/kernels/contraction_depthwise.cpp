@@ -1,9 +1,20 @@
 // Depthwise convolution with channels last. A thread has four channels of a strip of pixels, so it
 // loads and converts each element once for all the taps of a line.
 
+#include <bit>
+#include <limits>
+
 #include "gpu/kernels/contraction.hpp"
 
 namespace treadle::detail::gpu::gemm {
+
+/// Its steps are in bytes.
+struct StripAxis {
+  Divisor<int> size;
+  std::int64_t a;
+  std::int64_t dst;
+  Position position;
+};
 
 struct DepthwiseArguments {
   const std::byte* a;
@@ -11,18 +22,23 @@ struct DepthwiseArguments {
   BoundFactor bias;  // Its data may be null.
   std::byte* dst;
   bool wide_dst;  // It is f32, and a is not.
+  bool clamps;
   float low;
   float high;
 
-  Walk<2> strips;  // In a and dst.
-  Walk<2> taps;    // In a and the weights.
-  std::int64_t line_pixels;
-  std::int64_t pixel_stride;  // In dst.
+  StripAxis strip_axes[4];
+  int strips;
+  Walk<2> taps;  // In a and the weights.
+  int line_pixels;
+  // Bytes from a tap to the next, and from a pixel to the next.
+  int a_step;
+  int dst_step;
   std::int64_t channels;
   std::int64_t weight_stride;
   Position origin;
-  /// The position's field along a line, and its others.
-  Bounds along;
+  /// The steps from a line's first tap that lie in a, and the bounds along the other axes.
+  int line_begin;
+  int line_end;
   Bounds across;
 
   Divisor<int> quads;
@@ -32,14 +48,14 @@ struct DepthwiseArguments {
 
   /// The taps' places, then their weights and the bias as f32.
   std::size_t local_bytes() const {
-    return taps.count * (2 * sizeof(Place)) + (taps.count + 1) * quads * quad * sizeof(float);
+    return taps.count * sizeof(Place) + (taps.count + 1) * quads * quad * sizeof(float);
   }
 };
 
 template <class T, int Taps, int Stride>
 struct DepthwiseKernel {
   static constexpr int max_threads = usual_threads;
-  static constexpr int min_resident = Taps == 3 && sizeof(T) == 2 ? 3 : 2;
+  static constexpr int min_resident = depthwise_resident(Taps, sizeof(T));
   static constexpr int width = strip_width(Stride);
   static constexpr int reach = (width - 1) * Stride + Taps;
 
@@ -48,103 +64,123 @@ struct DepthwiseKernel {
 
   DepthwiseArguments p;
 
-  TREADLE_DEVICE void run_strip(std::int64_t strip, std::int64_t channel, const Place* places,
-                                const Floats* weights) const {
-    const auto point = p.strips.at(strip);
-    const Position position = p.origin + point.position;
-    const int pixels =
-        static_cast<int>(at_most<std::int64_t>(p.line_pixels - point.innermost * width, width));
-    unsigned inside = 0;
+  TREADLE_DEVICE void add_line(const Elements (&raw)[reach], const Floats* weights,
+                               Lanes<float, quad> (&sums)[width]) const {
+    Lanes<float, quad> w[Taps];
+    unrolled<Taps>([&](int k) { w[k] = widen<float>(Floats(weights[k * p.quads])); });
     unrolled<reach>([&](int i) {
-      if (p.along.contains(position + i * p.taps.steps[0])) inside |= 1U << i;
+      const Lanes<float, quad> x = widen<T>(raw[i]);
+      unrolled<width>([&](int pixel) {
+        const int k = i - pixel * Stride;
+        if (k < 0 || k >= Taps) return;
+        unrolled<quad>([&](int c) { sums[pixel][c] = fma(x[c], w[k][c], sums[pixel][c]); });
+      });
     });
-    inside &= (1U << ((pixels - 1) * Stride + Taps)) - 1;
+  }
+
+  /// `channel` is the thread's first.
+  TREADLE_DEVICE void run_strip(int strip, std::int64_t channel, const Place* places,
+                                const Floats* weights) const {
+    const std::byte* first = p.a + channel * sizeof(T);
+    std::byte* to = p.dst + channel * (p.wide_dst ? sizeof(float) : sizeof(T));
+    Position position = p.origin;
+    int pixel = 0;
+    unrolled<4>([&](int i) {
+      const StripAxis& axis = p.strip_axes[i];
+      const int outer = i < 3 ? divide(strip, axis.size) : 0;
+      const auto steps = static_cast<unsigned>(strip - outer * axis.size);
+      first += steps * axis.a;
+      to += steps * axis.dst;
+      if (i > 0) position += steps * axis.position;
+      if (i == 0) pixel = static_cast<int>(steps) * width;
+      strip = outer;
+    });
+    const int pixels = at_most(p.line_pixels - pixel, width);
+    const auto below = [&](int step) {
+      return (1U << at_most(at_least(step - pixel * Stride, 0), reach)) - 1;
+    };
+    const unsigned inside = below(p.line_end) & ~below(p.line_begin);
 
     const int taps = static_cast<int>(p.taps.count);
-    const std::int64_t step = p.taps.strides[0][0] * static_cast<int>(sizeof(T));
-    const std::byte* first = p.a + (point.offsets[0] + channel) * sizeof(T);
-    Lanes<float, quad> sums[width] = {};
+    Lanes<float, quad> sums[width];
+    const Lanes<float, quad> bias = widen<float>(Floats(weights[taps * p.quads]));
+    unrolled<width>([&](int i) { sums[i] = bias; });
 #pragma unroll 1
     for (int tap = 0; tap < taps; tap += Taps) {
       const Place line = places[tap];
-      if (!p.across.contains(position + line.position)) continue;
-      const std::byte* from = first + line.offset * sizeof(T);
-      Elements raw[reach];
+      const bool is_there = p.across.contains(position + line.position);
+      // With a branch after them, the compiler can't put off some loads until others have come.
+      const unsigned wanted = is_there ? inside : 0;
+      const std::byte* from = first + line.offset;
+      Elements raw[reach] = {};
       unrolled<reach>([&](int i) {
-        raw[i] = {};
-        if ((inside >> i & 1) != 0) raw[i] = *reinterpret_cast<const Elements*>(from);
-        from += step;
+        if ((wanted >> i & 1) != 0) raw[i] = *reinterpret_cast<const Elements*>(from);
+        from += p.a_step;
       });
-      Lanes<float, quad> w[Taps];
-      unrolled<Taps>([&](int k) { w[k] = widen<float>(Floats(weights[(tap + k) * p.quads])); });
-      unrolled<reach>([&](int i) {
-        const Lanes<float, quad> x = widen<T>(raw[i]);
-        unrolled<width>([&](int pixel) {
-          const int k = i - pixel * Stride;
-          if (k < 0 || k >= Taps) return;
-          unrolled<quad>([&](int c) { sums[pixel][c] = fma(x[c], w[k][c], sums[pixel][c]); });
-        });
-      });
+      if (is_there) add_line(raw, weights + tap * p.quads, sums);
     }
 
-    const Lanes<float, quad> bias = widen<float>(Floats(weights[taps * p.quads]));
-    unrolled<width * quad>([&](int i) {
-      float& x = sums[i / quad][i % quad];
-      x = at_most(at_least(x + bias[i % quad], p.low), p.high);
-    });
+    if (p.clamps) {
+      unrolled<width * quad>([&](int i) {
+        float& x = sums[i / quad][i % quad];
+        x = at_most(at_least(x, p.low), p.high);
+      });
+    }
     const auto store_as = [&](auto type) {
       using Out = typename decltype(type)::type;
-      Out* to = reinterpret_cast<Out*>(p.dst) + point.offsets[1] + channel;
-      unrolled<width>([&](int pixel) {
-        if (pixel < pixels)
-          *reinterpret_cast<Raw<sizeof(Out), quad>*>(to) = narrow<Out>(sums[pixel]);
-        to += p.pixel_stride;
+      unrolled<width>([&](int i) {
+        if (i < pixels)
+          store_streaming(reinterpret_cast<Raw<sizeof(Out), quad>*>(to), narrow<Out>(sums[i]));
+        to += p.dst_step;
       });
     };
     if (sizeof(T) < sizeof(float) && p.wide_dst) return store_as(Type<float>{});
     store_as(Type<T>{});
   }
 
+  static TREADLE_DEVICE Floats read_quad(const BoundFactor& source, std::int64_t offset,
+                                         std::int64_t stride) {
+    Lanes<float, quad> values{};
+    if (source.data != nullptr) {
+      with_float_type(source.type, [&](auto type) {
+        const auto* from =
+            reinterpret_cast<const typename decltype(type)::type*>(source.data) + offset;
+        unrolled<quad>([&](int c) { values[c] = static_cast<float>(from[c * stride]); });
+      });
+    }
+    return narrow<float>(values);
+  }
+
   TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
     const int thread = item.thread();
     const int taps = static_cast<int>(p.taps.count);
-    auto* places = reinterpret_cast<Place*>(local);
-    Place* weight_places = places + taps;
-    auto* weights = reinterpret_cast<float*>(weight_places + taps);
-    if (thread < taps) {
-      const auto point = p.taps.at(thread);
-      places[thread] = {point.offsets[0], point.position};
-      weight_places[thread].offset = point.offsets[1];
-    }
-    item.barrier();
-
     const int batch = divide(static_cast<int>(item.group()), p.channel_tiles);
-    const std::int64_t first_channel =
-        std::int64_t{static_cast<int>(item.group()) - batch * p.channel_tiles} * p.quads * quad;
-    for (int i = thread; i < (taps + 1) * p.quads * quad; i += usual_threads) {
-      const int tap = divide(i / quad, p.quads);
-      const std::int64_t channel = first_channel + i - tap * p.quads * quad;
-      const BoundFactor& source = tap < taps ? p.weights : p.bias;
-      const std::int64_t at =
-          tap < taps ? weight_places[tap].offset + channel * p.weight_stride : channel;
-      const bool is_there = channel < p.channels && source.data != nullptr;
-      weights[i] = !is_there ? 0 : with_float_type(source.type, [&](auto type) {
-        return static_cast<float>(
-            reinterpret_cast<const typename decltype(type)::type*>(source.data)[at]);
-      });
-    }
-    item.barrier();
-
     const int number = divide(thread, p.quads);
     const int own = thread - number * p.quads;
-    const std::int64_t channel = first_channel + own * quad;
-    if (number >= p.strips_per_round || channel >= p.channels) return;
+    const int tile = static_cast<int>(item.group()) - batch * p.channel_tiles;
+    const std::int64_t channel = (std::int64_t{tile} * p.quads + own) * quad;
+    const bool takes_part = number < p.strips_per_round && channel < p.channels;
+
+    auto* places = reinterpret_cast<Place*>(local);
+    Floats* weights = reinterpret_cast<Floats*>(places + taps) + own;
 #pragma unroll 1
-    for (int round = 0; round < p.rounds; ++round) {
-      const std::int64_t strip =
-          (std::int64_t{batch} * p.rounds + round) * p.strips_per_round + number;
-      if (strip >= p.strips.count) return;
-      run_strip(strip, channel, places, reinterpret_cast<const Floats*>(weights) + own);
+    for (int tap = number; tap <= taps && takes_part; tap += p.strips_per_round) {
+      const bool is_bias = tap == taps;
+      const auto point = p.taps.at(is_bias ? 0 : tap);
+      if (own == 0 && !is_bias)
+        places[tap] = {point.offsets[0] * static_cast<int>(sizeof(T)), point.position};
+      const std::int64_t stride = is_bias ? 1 : p.weight_stride;
+      weights[tap * p.quads] =
+          read_quad(is_bias ? p.bias : p.weights, point.offsets[1] + channel * stride, stride);
+    }
+    item.barrier();
+
+    if (!takes_part) return;
+    const int first = batch * p.rounds * p.strips_per_round;
+    const int end = at_most(first + p.rounds * p.strips_per_round, p.strips);
+#pragma unroll 1
+    for (int strip = first + number; strip < end; strip += p.strips_per_round) {
+      run_strip(strip, channel, places, weights);
     }
   }
 };
@@ -155,34 +191,57 @@ DepthwiseArguments arguments_of(const Product& product, const Strips& strips,
                                 const BiasAndClamp& chain) {
   const int width = strip_width(strips.stride);
   const Extent& pixel = product.rows[0];
-  Extents strip_axes = product.rows;
-  strip_axes[0] = {parts_of(pixel.size, width), pixel.a * width, 0, pixel.dst * width,
-                   pixel.position * width};
+  Extents axes = product.rows;
+  axes[0] = {parts_of(pixel.size, width), pixel.a * width, 0, pixel.dst * width};
+  const auto in_bytes = [&](const Extent& axis) {
+    return StripAxis{axis.size, axis.a * size_of(product.a.type),
+                     axis.dst * size_of(product.dst.type), axis.position};
+  };
+  std::int64_t begin = 0;
+  std::int64_t end = (pixel.size - 1) * strips.stride + strips.taps[0].size;
   // The line's field is the first whose top bit is not below a step along it.
   const Position step = strips.taps[0].position;
-  const Position above = step == 0 ? 0 : product.bounds.guards & (0 - std::bit_ceil(step));
+  const Position above = product.bounds.guards & (step | (0 - step));
   const Position guard = above & (0 - above);
+  if (guard != 0) {
+    const int shift = std::bit_width(product.bounds.guards - above);
+    const auto field = [&](Position x) {
+      return static_cast<std::int64_t>((x & (guard | (guard - 1))) >> shift);
+    };
+    const auto steps_to = [&](std::int64_t coordinate) {
+      const std::int64_t distance = field(guard) + coordinate - field(product.origin);
+      return std::min(parts_of(std::max<std::int64_t>(distance, 0), field(step)), end);
+    };
+    begin = steps_to(0);
+    end = steps_to(field(product.bounds.sizes));
+  }
+  constexpr float infinity = std::numeric_limits<float>::infinity();
   const Extent& group = product.batch[0];
-  return {.a = nullptr,
-          .weights = {nullptr, nullptr, product.b.type, 0, false, false},
-          .bias = {nullptr, nullptr, chain.bias.type, 0, false, false},
-          .dst = nullptr,
-          .wide_dst = product.dst.type != product.a.type,
-          .low = chain.low,
-          .high = chain.high,
-          .strips = {strip_axes, {&Extent::a, &Extent::dst}},
-          .taps = {strips.taps, {&Extent::a, &Extent::b}},
-          .line_pixels = pixel.size,
-          .pixel_stride = pixel.dst,
-          .channels = group.size,
-          .weight_stride = group.b,
-          .origin = product.origin,
-          .along = {guard, product.bounds.sizes},
-          .across = {product.bounds.guards - guard, product.bounds.sizes},
-          .quads = strips.quads,
-          .channel_tiles = parts_of(group.size, strips.quads * quad),
-          .strips_per_round = usual_threads / strips.quads,
-          .rounds = strips.rounds};
+  return {
+      .a = nullptr,
+      .weights = {nullptr, nullptr, product.b.type, 0, false, false},
+      .bias = {nullptr, nullptr, chain.bias.type, 0, false, false},
+      .dst = nullptr,
+      .wide_dst = product.dst.type != product.a.type,
+      .clamps = chain.low != -infinity || chain.high != infinity,
+      .low = chain.low,
+      .high = chain.high,
+      .strip_axes = {in_bytes(axes[0]), in_bytes(axes[1]), in_bytes(axes[2]), in_bytes(axes[3])},
+      .strips = static_cast<int>(count(axes)),
+      .taps = {strips.taps, {&Extent::a, &Extent::b}},
+      .line_pixels = static_cast<int>(pixel.size),
+      .a_step = static_cast<int>(in_bytes(strips.taps[0]).a),
+      .dst_step = static_cast<int>(in_bytes(pixel).dst),
+      .channels = group.size,
+      .weight_stride = group.b,
+      .origin = product.origin,
+      .line_begin = static_cast<int>(begin),
+      .line_end = static_cast<int>(end),
+      .across = {product.bounds.guards - guard, product.bounds.sizes},
+      .quads = strips.quads,
+      .channel_tiles = parts_of(group.size, strips.quads * quad),
+      .strips_per_round = usual_threads / strips.quads,
+      .rounds = strips.rounds};
 }
 
 using Start = void (*)(Queue& queue, const DepthwiseArguments& arguments);
@@ -190,7 +249,7 @@ using Start = void (*)(Queue& queue, const DepthwiseArguments& arguments);
 template <class T, int Taps, int Stride>
 void start(Queue& queue, const DepthwiseArguments& p) {
   launch(queue, DepthwiseKernel<T, Taps, Stride>{p},
-         {.groups = parts_of(p.strips.count, p.strips_per_round * p.rounds) * p.channel_tiles,
+         {.groups = parts_of(p.strips, p.strips_per_round * p.rounds) * p.channel_tiles,
           .local_bytes = p.local_bytes()});
 }
 

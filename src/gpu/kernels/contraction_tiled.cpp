@@ -2,126 +2,21 @@
 // registers. It converts as it stores a tile, so one kernel serves all floating-point types.
 
 #include <cstdlib>
+#include <limits>
 
-#include "gpu/kernels/contraction.hpp"
+#include "gpu/kernels/contraction_fetch.hpp"
 
 namespace treadle::detail::gpu::gemm {
 
-template <class Sum>
-struct alignas(vector_bytes) Quad {
-  Lanes<Sum, quad> lanes;
+/// A chain that the kernel has inline, for a dense dst of floats whose quads are aligned: up to two
+/// additions, then a common activation.
+struct ShortChain {
+  bool is_present;
+  std::uint8_t additions;
+  bool is_by_column[2];  // Else the addend lies as dst does.
 };
 
-/// A thread's share of a factor's next tile, on its way from memory. `Outer` counts the tile's rows
-/// or columns. In local memory, each term has a line of them.
-template <class Sum, int Outer>
-class Fetch {
- public:
-  static constexpr int pitch = Outer + quad;
-
-  TREADLE_DEVICE void load(const BoundFactor& factor, Bounds bounds, const Place* outer,
-                           const Place* terms, int thread) {
-    found_ = 0;
-    if (!takes_part(thread)) return;
-    const auto find = [&](int number, int lane, auto* unit, auto&& take) {
-      const auto [at, term] = corner(factor, thread, number);
-      const Place x = outer[factor.along_terms ? at : at + lane];
-      const Place y = terms[factor.along_terms ? term + lane : term];
-      using Unit = std::remove_pointer_t<decltype(unit)>;
-      constexpr int size = sizeof(Unit) / (std::is_class_v<Unit> ? quad : 1);
-      Unit value{};
-      if (bounds.contains(x.position + y.position)) {
-        value = *reinterpret_cast<const Unit*>(factor.data + (x.offset + y.offset) * size);
-        found_ |= (std::is_class_v<Unit> ? 15U : 1U) << (number * quad + lane);
-      }
-      take(value);
-    };
-    const auto load_all = [&](auto size) {
-      constexpr int bytes = decltype(size)::value;
-      if (factor.vectors) {
-        unrolled<quads>([&](int q) {
-          find(q, 0, static_cast<Raw<bytes, quad>*>(nullptr), [&](const Raw<bytes, quad>& raw) {
-            unrolled<bytes>([&](int i) { words_[q][i] = raw.words[i]; });
-          });
-        });
-      } else {
-        unrolled<quads * quad>([&](int i) {
-          find(i / quad, i % quad, static_cast<Unsigned<bytes>*>(nullptr),
-               [&](std::uint32_t bits) { words_[i / quad][i % quad] = bits; });
-        });
-      }
-    };
-    if (factor.size == 4) {
-      load_all(Constant<4>{});
-    } else if (factor.size == 2) {
-      load_all(Constant<2>{});
-    } else {
-      load_all(Constant<1>{});
-    }
-  }
-
-  TREADLE_DEVICE void store(const BoundFactor& factor, Sum zero, Sum* tile, int thread) const {
-    if (!takes_part(thread)) return;
-    Quad<Sum> values[quads];
-    with_factor_type<Sum>(factor.type, [&](auto type) {
-      constexpr int bytes = sizeof(typename decltype(type)::type);
-      const auto convert = [&](const auto& bits_of) {
-        unrolled<quads * quad>([&](int i) {
-          values[i / quad].lanes[i % quad] =
-              value_of<Sum>(bits_of(words_[i / quad], i % quad), type);
-        });
-      };
-      if (bytes < 4 && factor.vectors) {
-        convert(
-            [](const auto& words, int i) { return words[i * bytes / 4] >> (i * bytes % 4 * 8); });
-      } else {
-        convert([](const auto& words, int i) { return words[i]; });
-      }
-    });
-    if constexpr (std::is_same_v<Sum, Whole>) {
-      unrolled<quads * quad>([&](int i) {
-        if ((found_ >> i & 1) != 0) values[i / quad].lanes[i % quad] -= zero;
-      });
-    }
-    if (factor.along_terms) {
-      unrolled<quads * quad>([&](int i) {
-        const auto [at, term] = corner(factor, thread, i / quad);
-        tile[(term + i % quad) * pitch + at] = values[i / quad].lanes[i % quad];
-      });
-    } else {
-      unrolled<quads>([&](int q) {
-        const auto [at, term] = corner(factor, thread, q);
-        *reinterpret_cast<Quad<Sum>*>(tile + term * pitch + at) = values[q];
-      });
-    }
-  }
-
- private:
-  static constexpr unsigned all_quads = Outer * tile_depth / quad;
-  static constexpr int quads = (all_quads + usual_threads - 1) / usual_threads;
-
-  struct Corner {
-    unsigned outer;
-    unsigned term;
-  };
-
-  static TREADLE_DEVICE bool takes_part(unsigned thread) {
-    return all_quads >= usual_threads || thread < all_quads;
-  }
-
-  static TREADLE_DEVICE Corner corner(const BoundFactor& factor, unsigned thread, int number) {
-    constexpr unsigned deep = tile_depth / quad;
-    constexpr unsigned wide = Outer / quad;
-    return factor.along_terms
-               ? Corner{thread / deep + number * (usual_threads / deep), thread % deep * quad}
-               : Corner{thread % wide * quad, thread / wide + number * (usual_threads / wide)};
-  }
-
-  std::uint32_t words_[quads][quad];
-  std::uint32_t found_;  // A bit for each element that lies in its tensor.
-};
-
-template <class Sum, int Shape>
+template <class Sum, int Shape, bool Plain = false>
 struct TiledKernel {
   static constexpr int rows = tile_shapes[Shape].rows;
   static constexpr int columns = tile_shapes[Shape].columns;
@@ -134,13 +29,14 @@ struct TiledKernel {
   static constexpr int column_span = columns / column_quads;
   static_assert(row_span * column_span == usual_threads * quad * quad);
 
-  using FetchA = Fetch<Sum, rows>;
-  using FetchB = Fetch<Sum, columns>;
+  static constexpr int a_pitch = TileShare<Sum, rows>::pitch;
+  static constexpr int b_pitch = TileShare<Sum, columns>::pitch;
+
   using Sums = Sum[row_quads * quad][column_quads * quad];
 
   struct Local {
-    Sum a[2][tile_depth * FetchA::pitch];
-    Sum b[2][tile_depth * FetchB::pitch];
+    Sum a[2][tile_depth * a_pitch];
+    Sum b[2][tile_depth * b_pitch];
     Place row_places[rows];
     Place column_places[columns];
     Place a_terms[2 * table_terms];
@@ -155,6 +51,7 @@ struct TiledKernel {
   int row_tiles;
   std::int16_t parts;
   bool by_rows;
+  ShortChain short_chain;
 
   struct Origin {
     std::int64_t batch;
@@ -183,10 +80,10 @@ struct TiledKernel {
       Quad<Sum> x[row_quads];
       Quad<Sum> y[column_quads];
       unrolled<row_quads>([&](int q) {
-        x[q] = *reinterpret_cast<const Quad<Sum>*>(a + term * FetchA::pitch + q * row_span);
+        x[q] = *reinterpret_cast<const Quad<Sum>*>(a + term * a_pitch + q * row_span);
       });
       unrolled<column_quads>([&](int q) {
-        y[q] = *reinterpret_cast<const Quad<Sum>*>(b + term * FetchB::pitch + q * column_span);
+        y[q] = *reinterpret_cast<const Quad<Sum>*>(b + term * b_pitch + q * column_span);
       });
       unrolled<row_quads * quad>([&](int i) {
         unrolled<column_quads * quad>([&](int j) {
@@ -206,14 +103,48 @@ struct TiledKernel {
                  product.end_of_part(part), local.a_terms[at], local.b_terms[at]);
   }
 
-  TREADLE_DEVICE void sum(Item item, Local& local, Sums& sums) const {
-    constexpr int steps_per_table = table_terms / tile_depth;
-    const int thread = item.thread();
-    const Origin origin = origin_of(item.group());
+  TREADLE_DEVICE void list_places(int thread, const Origin& origin, Local& local) const {
     if (thread < rows) local.row_places[thread] = product.row(origin.batch, origin.row + thread);
     if (const int last = usual_threads - 1 - thread; last < columns) {
       local.column_places[last] = product.column(origin.batch, origin.column + last);
     }
+  }
+
+  TREADLE_DEVICE void sum_plain(Item item, Local& local, Sums& sums) const {
+    const int thread = item.thread();
+    const Origin origin = origin_of(item.group());
+    list_places(thread, origin, local);
+    item.barrier();
+
+    const std::int64_t first = origin.part * product.terms_per_part;
+    const std::int64_t a_stride = product.terms.strides[0][0];
+    const std::int64_t b_stride = product.terms.strides[1][0];
+    PlainFetch<rows> a(product.a, local.row_places, a_stride, first, thread);
+    PlainFetch<columns> b(product.b, local.column_places, b_stride, first, thread);
+    auto left = static_cast<int>(product.end_of_part(origin.part) - first);
+    const auto load = [&] {
+      const auto terms = static_cast<unsigned>(left > 0 ? left : 0);
+      a.load(product.a, a_stride, terms, thread);
+      b.load(product.b, b_stride, terms, thread);
+    };
+    load();
+#pragma unroll 1
+    for (unsigned turn = 0; left > 0; turn ^= 1) {
+      a.store(product.a, local.a[turn], thread);
+      b.store(product.b, local.b[turn], thread);
+      left -= tile_depth;
+      load();
+      item.barrier();
+      multiply(local.a[turn] + first_row(thread), local.b[turn] + first_column(thread), sums);
+    }
+    item.barrier();
+  }
+
+  TREADLE_DEVICE void sum(Item item, Local& local, Sums& sums) const {
+    constexpr int steps_per_table = table_terms / tile_depth;
+    const int thread = item.thread();
+    const Origin origin = origin_of(item.group());
+    list_places(thread, origin, local);
     list_terms(item, 0, local);
     item.barrier();
 
@@ -228,8 +159,8 @@ struct TiledKernel {
       if (turn % steps_per_table == steps_per_table - 1 && step < steps) {
         list_terms(item, step / steps_per_table + 1, local);
       }
-      FetchA a;
-      FetchB b;
+      Fetch<Sum, rows> a;
+      Fetch<Sum, columns> b;
       if (step < steps) {
         a.load(product.a, product.bounds, local.row_places, local.a_terms + turn * tile_depth,
                thread);
@@ -267,9 +198,69 @@ struct TiledKernel {
     });
   }
 
+  /// Finishes staged lines that start at `row`. A few quads go together, so that their loads
+  /// overlap.
+  TREADLE_DEVICE void finish_short(unsigned thread, const Origin& origin, std::int64_t row,
+                                   const float* lines) const {
+    constexpr int together = 4;
+    constexpr unsigned across = columns / quad;
+    constexpr int down = usual_threads / across;
+    const std::int64_t column = origin.column + thread % across * quad;
+    if (column >= product.columns) return;
+    const auto row_count =
+        static_cast<int>(at_most<std::int64_t>(product.rows.count - row, row_span));
+    const std::int64_t step = down * product.columns;
+#pragma unroll 1
+    for (int line = static_cast<int>(thread / across); line < row_count; line += together * down) {
+      const std::int64_t index = outlet.first_index + column +
+                                 (origin.batch * product.rows.count + row + line) * product.columns;
+      Lanes<float, quad> x[together];
+      unrolled<together>([&](int i) {
+        x[i] = reinterpret_cast<const Quad<float>*>(lines + (line + i * down) *
+                                                                (columns + quad))[thread % across]
+                   .lanes;
+      });
+#pragma unroll 1
+      for (int number = 0; number < short_chain.additions; ++number) {
+        const BoundStep& addend = outlet.chain.table.steps[number];
+        const bool is_by_column = short_chain.is_by_column[number];
+        with_float_type(addend.type, [&](auto type) {
+          using T = typename decltype(type)::type;
+          const T* from = reinterpret_cast<const T*>(addend.data) + (is_by_column ? column : index);
+          Raw<sizeof(T), quad> raw[together];
+          unrolled<together>([&](int i) {
+            const bool moves = !is_by_column && line + i * down < row_count;
+            raw[i] = *reinterpret_cast<const Raw<sizeof(T), quad>*>(from + (moves ? i * step : 0));
+          });
+          unrolled<together>([&](int i) {
+            const Lanes<float, quad> y = widen<T>(raw[i]);
+            unrolled<quad>([&](int c) { x[i][c] += y[c]; });
+          });
+        });
+      }
+      if (short_chain.additions < outlet.chain.step_count) {
+        const Formula& last = outlet.chain.table.steps[short_chain.additions].formula;
+        const CommonActivation activation{true, last.eltwise, last.alpha};
+        unrolled<together>([&](int i) { activation.apply<false>(x[i]); });
+      }
+      with_float_type(outlet.chain.dst.type, [&](auto type) {
+        using T = typename decltype(type)::type;
+        T* to = reinterpret_cast<T*>(outlet.chain.dst.data) + index;
+        unrolled<together>([&](int i) {
+          if (line + i * down >= row_count) return;
+          store_streaming(reinterpret_cast<Raw<sizeof(T), quad>*>(to + i * step), narrow<T>(x[i]));
+        });
+      });
+    }
+  }
+
   TREADLE_DEVICE void operator()(Item item, std::byte* memory) const {
     Sums sums = {};
-    sum(item, *reinterpret_cast<Local*>(memory), sums);
+    if constexpr (Plain) {
+      sum_plain(item, *reinterpret_cast<Local*>(memory), sums);
+    } else {
+      sum(item, *reinterpret_cast<Local*>(memory), sums);
+    }
 
     // The chain is far too long to repeat for each quad, so it runs in a loop over local memory.
     static_assert((row_span + quad) * (columns + quad) * sizeof(Sum) <= sizeof(Local));
@@ -277,12 +268,20 @@ struct TiledKernel {
     const Origin origin = origin_of(item.group());
     const std::int64_t length = by_rows ? product.rows.count : product.columns;
     const std::int64_t line_count = by_rows ? product.columns : product.rows.count;
+    // Where the first half is staged decides whether ptxas spills sums in the main loop.
+    if constexpr (Plain) stage(item.thread(), 0, sums, lines);
 #pragma unroll 1
     for (int half = 0; half < row_quads; ++half) {
       if (half > 0) item.barrier();
-      stage(item.thread(), half, sums, lines);
+      if (half > 0 || !Plain) stage(item.thread(), Plain ? 1 : half, sums, lines);
       item.barrier();
       const std::int64_t row = origin.row + half * row_span;
+      if constexpr (std::is_same_v<Sum, float>) {
+        if (short_chain.is_present) {
+          finish_short(item.thread(), origin, row, lines);
+          continue;
+        }
+      }
 #pragma unroll 1
       for (unsigned i = item.thread() * quad; i < row_span * columns; i += usual_threads * quad) {
         const int line = by_rows ? i / row_span : i / columns;
@@ -314,6 +313,34 @@ void choose_loads(BoundFactor& factor, const Extent& outer, const Extent& term,
                    reinterpret_cast<std::uintptr_t>(factor.data) % (quad * factor.size) == 0;
 }
 
+ShortChain find_short_chain(const Program& program, const Outlet& outlet, std::int64_t columns) {
+  const auto has_quads = [](const BoundStep& step) {
+    return step.type <= DType::f16 && lead_of(step.data, size_of(step.type), quad) == 0;
+  };
+  if (outlet.parts != nullptr || columns % quad != 0 || !program.is_dense(program.dst) ||
+      !has_quads(outlet.chain.dst)) {
+    return {};
+  }
+  ShortChain chain{};
+  std::size_t taken = 0;
+  for (; taken < std::min(program.steps.size(), std::size(chain.is_by_column)); ++taken) {
+    const Step& step = program.steps[taken];
+    const BoundStep& bound = outlet.chain.table.steps[taken];
+    const bool adds = step.action == Action::accumulate
+                          ? step.alpha == 1 && step.beta == 0
+                          : step.action == Action::binary && step.binary == BinaryAlg::add;
+    if (!adds || !has_quads(bound)) break;
+    const auto axes = program.axes_of(step.operand);
+    const bool is_by_column =
+        axes.size() == 2 && axes[0] == Axis{columns, 1} && axes[1].stride == 0;
+    if (!is_by_column && !program.is_dense(step.operand)) break;
+    chain.is_by_column[taken] = is_by_column;
+  }
+  chain.additions = static_cast<std::uint8_t>(taken);
+  chain.is_present = CommonActivation().take(std::span(program.steps).subspan(taken));
+  return chain;
+}
+
 template <class Sum, int Shape>
 class TiledRoutine final : public ProductRoutine {
  public:
@@ -332,10 +359,28 @@ class TiledRoutine final : public ProductRoutine {
     constexpr TileShape shape = tile_shapes[Shape];
     const std::int64_t across = parts_of(bound.columns, shape.columns);
     const std::int64_t down = parts_of(bound.rows.count, shape.rows);
-    launch(queue,
-           TiledKernel<Sum, Shape>{bound, outlet, static_cast<int>(across), static_cast<int>(down),
-                                   static_cast<std::int16_t>(parts()), p.along() == Along::rows},
-           {.groups = across * down * parts() * batches(), .local_bytes = shape.local_bytes()});
+    const bool by_rows = p.along() == Along::rows;
+    const ShortChain chain =
+        by_rows ? ShortChain{} : find_short_chain(epilogue(), outlet, bound.columns);
+    const auto start_as = [&]<bool Plain>() {
+      launch(queue,
+             TiledKernel<Sum, Shape, Plain>{bound, outlet, static_cast<int>(across),
+                                            static_cast<int>(down),
+                                            static_cast<std::int16_t>(parts()), by_rows, chain},
+             {.groups = across * down * parts() * batches(), .local_bytes = shape.local_bytes()});
+    };
+    // Only the largest tiles are near enough to the peak to gain by it.
+    if constexpr (shape.column_quads > 1) {
+      const auto is_plain = [](const BoundFactor& factor) {
+        return factor.type == DType::f32 && factor.vectors;
+      };
+      if (is_plain(bound.a) && is_plain(bound.b) && p.bounds.guards == 0 &&
+          bound.terms.count == p.terms[0].size &&
+          bound.terms.count <= std::numeric_limits<int>::max()) {
+        return start_as.template operator()<true>();
+      }
+    }
+    start_as.template operator()<false>();
   }
 };
 
