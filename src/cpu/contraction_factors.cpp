@@ -57,9 +57,11 @@ std::byte* ThreadBuffer::take(std::int64_t bytes) {
 bool fit_words(const Product& product, const Blocking& blocking, const Call& call,
                ZeroPoints zero_points, std::array<std::int64_t, 2> elements) {
   if (blocking.word == Word::byte_quad) {
-    // Padding that is not skipped must be a byte.
+    // Where a copy of a stands for terms that don't exist, it holds the bias, which must be a byte.
     const auto bias = static_cast<std::uint32_t>(bias_of(product, blocking, zero_points[0]));
-    return bias < 2 * raise || product.bounds.guards == 0 || blocking.skips_padding;
+    const bool pads_words = product.terms[0].size % product.packing.terms != 0;
+    const bool pads_window = product.bounds.guards != 0 && !blocking.skips_padding;
+    return bias < 2 * raise || !(pads_words || pads_window);
   }
   // The depthwise kernel multiplies s32 in full, and bytes as s16.
   if (!is_integer(blocking.word) || (blocking.word == Word::s32 && product.a.type == DType::s32)) {
