@@ -108,6 +108,8 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   std::int64_t most =
       terms_in(blocking.word) * std::clamp(machine.cache_bytes / 2 / word_bytes / width,
                                            factor * least_chunk_words, factor * most_chunk_words);
+  // Storing and loading sums takes the pipes that s16 is short of, so it stretches to one chunk.
+  if (blocking.word == Word::s16_pair && terms <= most + most / 4) most = 2 * terms;
   if (blocking.scheme == Scheme::dots) most = 4096;
   if (blocking.scheme == Scheme::lanewise) most = 128;
   if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
