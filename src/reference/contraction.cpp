@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "ops/traits.hpp"
@@ -53,27 +54,27 @@ class Values {
   std::vector<double> values_;
 };
 
-/// A sum of products. It has four parts only so that their additions overlap.
+/// A sum of products. It has eight parts only so that their additions overlap.
 class Products {
  public:
   /// `term_error` is the share of each term that tensor cores may lose.
   explicit Products(double term_error) : term_error_(term_error) {}
 
   void add(const double* x, const double* y, std::int64_t count) {
-    std::array<double, 4> sums{};
-    std::array<double, 4> magnitudes{};
+    std::array<double, 8> sums{};
+    std::array<double, 8> magnitudes{};
     const auto add_one = [&](int part, double term) {
       sums[part] += term;
       magnitudes[part] += std::abs(term);
     };
     std::int64_t i = 0;
-    for (; i + 4 <= count; i += 4) {
-#pragma GCC unroll 4
-      for (int part = 0; part < 4; ++part) add_one(part, x[i + part] * y[i + part]);
+    for (; i + 8 <= count; i += 8) {
+#pragma GCC unroll 8
+      for (int part = 0; part < 8; ++part) add_one(part, x[i + part] * y[i + part]);
     }
     for (; i < count; ++i) add_one(0, x[i] * y[i]);
-    sum_ += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    magnitude_ += (magnitudes[0] + magnitudes[1]) + (magnitudes[2] + magnitudes[3]);
+    sum_ += std::reduce(sums.begin(), sums.end());
+    magnitude_ += std::reduce(magnitudes.begin(), magnitudes.end());
     terms_ += count;
   }
   void add(double term) {

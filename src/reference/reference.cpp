@@ -75,6 +75,31 @@ void Job::fill(int slot, const std::function<Estimate(const Dims&)>& element) co
   constexpr std::int64_t task_size = 4096;
   const Dims& dims = desc(slot).dims();
   const std::int64_t count = has(slot) ? desc(slot).elements() : 0;
+  // Long rows go in tiles, so that a matmul's factors are used again while they are in the cache.
+  constexpr std::int64_t tile_rows = 16;
+  constexpr std::int64_t tile_columns = task_size / tile_rows;
+  if (const int last = dims.size() - 1;
+      count > 0 && last > 0 && dims[last] >= tile_columns && count >= tile_rows * dims[last]) {
+    const std::int64_t columns = dims[last];
+    const std::int64_t across = (columns + tile_columns - 1) / tile_columns;
+    return threads.run(
+        (count / columns + tile_rows - 1) / tile_rows * across, [&](std::int64_t task) {
+          const std::int64_t first = task / across * tile_rows * columns;
+          std::vector<Dims> rows;
+          for (std::int64_t i = first; i < std::min(count, first + tile_rows * columns);
+               i += columns) {
+            rows.push_back(position_of(i, dims));
+          }
+          const std::int64_t left = task % across * tile_columns;
+          for (std::int64_t column = left; column < std::min(columns, left + tile_columns);
+               ++column) {
+            for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+              rows[row][last] = column;
+              sink(slot, rows[row], first + row * columns + column, element(rows[row]));
+            }
+          }
+        });
+  }
   threads.run((count + task_size - 1) / task_size, [&](std::int64_t task) {
     const Dims origin = position_of(0, dims);
     Dims position = position_of(task * task_size, dims);
