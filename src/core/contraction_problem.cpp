@@ -51,6 +51,8 @@ TensorDesc ContractionProblem::packed_weights(Packing packing, DType type) const
             text("{}{}{}{}{}{}{}{}", outer, columns, taps, terms, packing.columns, columns,
                  packing.terms, terms)};
   }
+  if (packing.columns == 0 && packing.terms > 1)
+    return {dims, type, outer + columns + taps + terms};
   // Groups lie next to the columns, which makes a depthwise problem's channels contiguous.
   return {dims, type,
           form == Form::matmul ? outer + terms + columns : taps + terms + outer + columns};

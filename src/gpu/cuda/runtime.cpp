@@ -56,6 +56,14 @@ class CudaDevice final : public NvidiaDevice {
 
   std::shared_ptr<Queue> make_queue(const void* native) const override;
 
+  /// Tensor cores take every type along its terms, and only some along its lines.
+  Packing packing(const ContractionProblem& problem) const override {
+    const DType type = problem.desc(problem.b.slot).dtype();
+    const bool takes =
+        tensor::operands_of(problem.desc(problem.a.slot).dtype(), type, problem.math).has_value();
+    return {.terms = takes && !problem.is_depthwise() ? tensor::unit_bytes / size_of(type) : 1};
+  }
+
   bool shares_memory_with(const Device& other) const override {
     return static_cast<const CudaDevice&>(other).index == index;
   }

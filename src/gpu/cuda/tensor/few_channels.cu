@@ -46,6 +46,7 @@ struct FewChannelsKernel {
   const std::uint16_t* weights;
   PatchAxis axes[3];
   int channels;
+  Pixel channel_mask;
   int taps;
   Divisor<int> padded_taps;
   int rounds;
@@ -79,18 +80,19 @@ struct FewChannelsKernel {
     constexpr int in_flight = 7;
 #pragma unroll 1
     for (int first = thread; first < count; first += in_flight * threads) {
-      Lanes<Lanes<std::uint32_t, most_channels>, in_flight> bits{};
-      Lanes<int, in_flight> places;
+      Lanes<Lanes<std::uint32_t, most_channels>, in_flight> bits;
+      Lanes<Move, in_flight> moves;
+      // What is not there is read somewhere else and dropped, which costs less than a condition.
       unrolled<in_flight>([&](int k) {
-        const Move move = find(first + k * threads);
-        places[k] = move.to;
-        unrolled<most_channels>([&](int c) {
-          if (move.exists & (c < channels)) bits[k][c] = from[move.from + c * channel_stride];
-        });
+        moves[k] = find(first + k * threads);
+        const int offset = moves[k].exists ? moves[k].from : 0;
+        unrolled<most_channels>(
+            [&](int c) { bits[k][c] = from[offset + min(c, channels - 1) * channel_stride]; });
       });
       unrolled<in_flight>([&](int k) {
-        if (first + k * threads >= count) return;
-        to[places[k]] = {bits[k][0] | bits[k][1] << 16, bits[k][2] | bits[k][3] << 16};
+        const Pixel pixel{(bits[k][0] | bits[k][1] << 16) & channel_mask.x,
+                          (bits[k][2] | bits[k][3] << 16) & channel_mask.y};
+        if (first + k * threads < count) to[moves[k].to] = moves[k].exists ? pixel : Pixel{};
       });
     }
   }
@@ -225,7 +227,7 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
   const TensorDesc& weights = problem.desc(product.b.slot);
   if (problem.form == ContractionProblem::Form::weights || problem.groups > 1 ||
       product.phases.size() < 2 || image.rank() != std::ssize(product.phases) + 2 ||
-      problem.a_channels() > most_channels || count(product.terms) == 0) {
+      problem.a_channels() > most_channels || count(product.terms) == 0 || image.elements() == 0) {
     return "it is no convolution of images with at most four channels";
   }
   if (const char* obstacle = tensor_obstacle(problem, product)) return obstacle;
@@ -281,6 +283,8 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
     tiles *= kernel.axes[i].tiles;
   }
   kernel.channels = static_cast<int>(problem.a_channels());
+  kernel.channel_mask =
+      std::bit_cast<Pixel>(~std::uint64_t{0} >> 16 * (most_channels - kernel.channels));
   kernel.taps = static_cast<int>(count(product.terms) / kernel.channels);
   kernel.padded_taps = parts_of(kernel.taps, taps_per_step) * taps_per_step;
   kernel.patch_pixels = static_cast<int>(patch_pixels);
