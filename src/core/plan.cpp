@@ -96,7 +96,7 @@ void choose(PlanState& state, const PlanOptions& options) {
 
 /// The routine for the first `rows` rows of `whole`, which is `planned` at a call's size.
 std::unique_ptr<const Routine> plan_rows(const PlanState& planned, const PlanState& whole,
-                                         std::int64_t rows) {
+                                         std::int64_t rows, bool may_stage = true) {
   PlanState part{whole.engine, whole.op, whole.arguments, {}, {}};
   Traits<Matmul>::cut_rows(planned.arguments, rows, part.arguments);
   if (!planned.options.only.empty()) {
@@ -106,7 +106,11 @@ std::unique_ptr<const Routine> plan_rows(const PlanState& planned, const PlanSta
     ask<Matmul>(choice, part);
     if (choice.routine) return std::move(choice.routine);
   }
-  choose<Matmul>(part, {.exclude = planned.options.exclude});
+  // A call must not load a library, nor wait for its heuristics.
+  PlanOptions options{.exclude = planned.options.exclude};
+  options.exclude.emplace_back("cublaslt");
+  if (!may_stage) options.exclude.emplace_back("staged");
+  choose<Matmul>(part, options);
   return std::move(part.routine);
 }
 
@@ -129,6 +133,10 @@ std::shared_ptr<const PlanState> with_rows(const PlanState& planned, std::int64_
   for (std::int64_t done = 0, count = 0; done < rows; done += count) {
     count = rows - done;
     auto routine = plan_rows(planned, *whole, count);
+    // Many small parts would cost more than a copy of the factors gains.
+    if (routine->scratch_bytes() > room && count / 16 > Traits<Matmul>::rows_of(op)) {
+      routine = plan_rows(planned, *whole, count, false);
+    }
     for (std::int64_t fewer = Traits<Matmul>::rows_of(op); routine->scratch_bytes() > room;
          fewer /= 2) {
       if (fewer == 0) fail(ErrorCode::unsupported, "matmul: a row outgrows the plan's scratch");

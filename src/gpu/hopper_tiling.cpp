@@ -107,7 +107,7 @@ std::optional<HopperTiling> choose_hopper_tiling(const Facts& facts,
     if (!lay_out(facts, boxed, cut)) return;
     const double tiles = load.batches * cut.tiles[0] * cut.tiles[1];
     if (tiles > index_limit) return;
-    const auto filling = static_cast<std::int64_t>(facts.multiprocessors / cut.cluster() / tiles);
+    const auto filling = static_cast<std::int64_t>(facts.multiprocessors / (tiles * cut.cluster()));
     const std::int64_t most = std::min({filling, affordable, boxed.steps / 4});
     for (int split = 0; split < (most > 1 ? 2 : 1); ++split) {
       cut.parts = cut_into_parts(boxed.steps, split == 0 ? 1 : most,

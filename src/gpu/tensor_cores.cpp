@@ -61,7 +61,7 @@ Operands operands_of(const ContractionProblem& problem, const Product& product) 
 const char* tensor_obstacle(const ContractionProblem& problem, const Product& product) {
   if (!operands_of(product.a.type, product.b.type, problem.math)) {
     return product.a.type == DType::f32 && product.b.type == DType::f32
-               ? "tensor cores would round f32 to tf32, which `math` does not allow"
+               ? strict_f32
                : "tensor cores don't multiply these two types";
   }
   if (problem.a.zero_point >= 0 || problem.b.zero_point >= 0) return "a factor has a zero point";

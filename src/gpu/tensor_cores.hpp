@@ -68,6 +68,9 @@ inline double multiplications(const Product& product) {
 /// The product's instruction. It must have no `tensor_obstacle`.
 Operands operands_of(const ContractionProblem& problem, const Product& product);
 
+inline constexpr const char* strict_f32 =
+    "tensor cores would round f32 to tf32, which `math` does not allow";
+
 /// Why no tensor-core kernel can take the product; null if one can.
 const char* tensor_obstacle(const ContractionProblem& problem, const Product& product);
 

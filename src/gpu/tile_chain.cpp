@@ -12,7 +12,7 @@ bool is_usual_activation(const Step& step) {
                             step.eltwise) > 0;
 }
 
-std::optional<UsualSteps> find_usual(const TileChain& chain) {
+std::optional<UsualSteps> find_usual(const TileChain& chain, bool of_bytes) {
   const TileTensor& dst = chain.dst;
   int next = 0;
   const auto take = [&](const auto& suits) {
@@ -47,7 +47,9 @@ std::optional<UsualSteps> find_usual(const TileChain& chain) {
     });
   };
   UsualSteps usual;
-  for (int& scale : usual.scales) scale = take_columns(BinaryAlg::mul);
+  usual.scales[0] = take_columns(BinaryAlg::mul);
+  // Two scales are multiplied first, which only sums of a narrow range allow.
+  if (of_bytes) usual.scales[1] = take_columns(BinaryAlg::mul);
   usual.bias = take_columns(BinaryAlg::add);
   usual.residual = take_tensor(false);
   usual.activation =
@@ -103,7 +105,7 @@ TileChain::TileChain(const ContractionProblem& problem, const Product& product) 
       problem.desc(dst.access.slot).bytes() / size_of(dst.access.type) <= index_limit;
   if (dst.has_runs_of(usual_run) && has_whole_runs && is_small && dst.rows.size() <= 4 &&
       dst.access.type <= DType::u8) {
-    usual = find_usual(*this);
+    usual = find_usual(*this, size_of(product.a.type) == 1);
   }
 }
 

@@ -36,7 +36,10 @@ bool has_bias_alone(const ContractionProblem& problem) {
     return false;
   }
   const std::vector<Product> products = lower(problem);
-  if (products.size() != 1) return false;
+  // An operand of dst's size may be dst itself.
+  if (products.size() != 1 ||
+      problem.desc(chain[0].operand.slot).dims() == problem.desc(problem.dst).dims())
+    return false;
   const tensor::TileTensor bias = tensor::TileChain(problem, products[0]).operands[0];
   return bias.access.type == products[0].dst.type && tensor::is_constant(bias.batch) &&
          tensor::is_constant(bias.rows) && bias.columns.size() == 1 && bias.columns[0].stride == 1;

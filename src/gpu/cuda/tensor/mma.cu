@@ -19,6 +19,8 @@ constexpr int stages = 4;
 /// A warp's lines of one side, at one step.
 constexpr int block_bytes = warp_lines * mma_step_bytes;
 constexpr int units_per_line = mma_step_bytes / unit_bytes;
+/// Tiles along side 0 that work-groups take before the next along side 1.
+constexpr int band = 16;
 /// Each thread works out one term's places at a time.
 constexpr int table_terms = threads;
 constexpr int mma_kinds = static_cast<int>(Operands::e4m3_e4m3);
@@ -188,7 +190,7 @@ struct MmaKernel {
   Divisor<int> parts;
   int steps;
   int steps_per_part;
-  int band;  ///< Tiles along side 0 that work-groups take before the next along side 1.
+
   Operands operands;
   TileEpilogue epilogue;
 
@@ -363,7 +365,6 @@ Answer plan_mma_product(const Facts& facts, const ContractionProblem& problem,
   kernel.steps =
       static_cast<int>(parts_of(count(product.terms) * size_of(product.a.type), mma_step_bytes));
   kernel.steps_per_part = tiling.parts.steps;
-  kernel.band = 16;
 
   auto outflow =
       Outflow::of(problem, product, TileChain(problem, product), Lines(kernel.sides[0].lines.count),

@@ -66,9 +66,8 @@ Answer plan_staged(const Planner& planner, const ContractionProblem& problem) {
   if (const char* obstacle = product_obstacle(problem)) return obstacle;
   const Facts& facts = nvidia_device(planner).tensor_facts;
   const auto common = common_type(facts, problem);
-  if (common == DType::f32 && problem.math == MathMode::strict) {
-    return "tensor cores would round f32 to tf32, which `math` does not allow";
-  }
+  if (common && problem.is_integer()) return "its integers are too wide for exact sums";
+  if (common == DType::f32 && problem.math == MathMode::strict) return strict_f32;
   if (problem.desc(problem.a.slot).elements() == 0 ||
       problem.desc(problem.b.slot).elements() == 0) {
     return "a factor is empty";
@@ -93,9 +92,11 @@ Answer plan_staged(const Planner& planner, const ContractionProblem& problem) {
     const TensorDesc& desc = problem.desc(slot);
     const TensorDesc layout = wanted(problem, slot, common.value_or(desc.dtype()));
     if (layout.dtype() == desc.dtype() && (!is_odd[i] || layout == desc)) continue;
-    if (layout.elements() * size_of(layout.dtype()) * 3 <
-        static_cast<std::int64_t>(layout.bytes())) {
-      return "its channels are too few to pad";
+    const auto span_of = [](const TensorDesc& one) {
+      return static_cast<std::int64_t>(one.bytes()) / size_of(one.dtype());
+    };
+    if (span_of(layout) > 3 * std::min(desc.elements(), span_of(desc))) {
+      return "a copy would be far larger than a factor that has few channels, or broadcasts";
     }
     slot = composer.stage(slot, layout);
   }
@@ -109,8 +110,8 @@ Answer plan_staged(const Planner& planner, const ContractionProblem& problem) {
 Answer if_aligned(const Planner& planner, const ContractionProblem& problem, Answer aligned,
                   std::vector<int> slots) {
   if (!aligned.routine) return aligned;
-  std::shared_ptr<const Routine> other =
-      plan_among(planner, problem, {.only = {"mma", "gemm", "direct", "composed"}});
+  std::shared_ptr<const Routine> other = plan_among(
+      planner, problem, {{"mma", "gemm", "direct", "composed"}, planner.options.exclude});
   if (!other) return "nothing could run its unaligned calls";
   const std::size_t scratch = std::max(aligned.routine->scratch_bytes(), other->scratch_bytes());
   return routine_of(
