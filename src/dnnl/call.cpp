@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "late_calls.hpp"
 #include "memory.hpp"
 #include "request.hpp"
 #include "status.hpp"
@@ -97,16 +98,17 @@ void* Call::address_of(const Argument& argument, const dnnl_memory& memory) {
   return wide;
 }
 
-void* Call::apart_from_output(const Argument& input, void* address) {
-  const Argument* output = pd_.find(input.may_overlap);
-  if (output == nullptr) return address;
+void* Call::apart_from_outputs(const Argument& input, void* address) {
   const auto start = reinterpret_cast<std::uintptr_t>(address);
-  const auto other = reinterpret_cast<std::uintptr_t>((*this)[output->id].address);
   const std::size_t bytes = input.reach - input.offset_bytes;
-  if (start >= other + output->reach - output->offset_bytes || other >= start + bytes ||
-      (start == other && input.desc == output->desc)) {
-    return address;
-  }
+  const auto collides = [&](int id) {
+    const Argument* output = pd_.find(id);
+    if (output == nullptr || output->reach == 0) return false;
+    const auto other = reinterpret_cast<std::uintptr_t>((*this)[id].address);
+    if (id == input.in_place && start == other && input.desc == output->desc) return false;
+    return start < other + output->reach - output->offset_bytes && other < start + bytes;
+  };
+  if (std::ranges::none_of(input.may_overlap, collides)) return address;
   void* copy = temporary(*input.engine, bytes);
   stream().copy(copy, address, bytes);
   return copy;
@@ -130,9 +132,7 @@ void Call::run(std::span<const dnnl_exec_arg_t> given) {
     const Argument& argument = arguments[i];
     if (argument.reach == 0) continue;
     if (pointers_[i] != nullptr) {
-      if (argument.may_overlap != DNNL_ARG_UNDEF) {
-        pointers_[i] = apart_from_output(argument, pointers_[i]);
-      }
+      if (!argument.may_overlap.empty()) pointers_[i] = apart_from_outputs(argument, pointers_[i]);
     } else if (argument.role == Role::constant) {
       pointers_[i] = argument.constant->data();
     } else if (argument.role != Role::unread && argument.role != Role::scratchpad) {
@@ -174,8 +174,10 @@ void execute(const_dnnl_primitive_t primitive, dnnl_stream_t stream, int count,
           "the stream is of another engine than the primitive");
   require(count == 0 || (count > 0 && given != nullptr), "nargs is negative or args is null");
   const std::span list(given, count);
-  if (pd.resizer) return Call(*with_sizes(pd, list), *stream).run(list);
-  Call(pd, *stream).run(list);
+  on_living_thread([&] {
+    if (pd.resizer) return Call(*with_sizes(pd, list), *stream).run(list);
+    Call(pd, *stream).run(list);
+  });
 }
 
 }  // namespace treadle::onednn

@@ -53,7 +53,7 @@ class Call {
 
  private:
   void* address_of(const Argument& argument, const dnnl_memory& memory);
-  void* apart_from_output(const Argument& input, void* address);
+  void* apart_from_outputs(const Argument& input, void* address);
   void* temporary(const dnnl_engine& engine, std::size_t bytes);
 
   const dnnl_primitive_desc& pd_;

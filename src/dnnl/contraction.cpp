@@ -107,10 +107,14 @@ void build_backward_weights(Request& r, const Layer& layer) {
 
 void build_matmul(Request& r, const Layer& layer) {
   r.allow(Types::with_fp8);
-  r.allow_runtime_dims([](Request& again, const dnnl_primitive_desc& pd) {
+  const auto rebuild = [](Request& again, const dnnl_primitive_desc& pd) {
     build_matmul(again, {pd.desc(DNNL_ARG_SRC), pd.desc(DNNL_ARG_WEIGHTS), pd.desc(DNNL_ARG_BIAS),
                          pd.desc(DNNL_ARG_DST)});
-  });
+  };
+  r.allow_runtime_dims(rebuild, {{DNNL_ARG_SRC, layer.src},
+                                 {DNNL_ARG_WEIGHTS, layer.weights},
+                                 {DNNL_ARG_BIAS, layer.bias},
+                                 {DNNL_ARG_DST, layer.dst}});
   build_forward<Matmul>(r, layer);
 }
 

@@ -54,9 +54,10 @@ void quantize_for_rnn(Request& r, Reorder& op) {
 
 void build_reorder(Request& r, Desc src, Desc dst) {
   r.allow(Types::all);
-  r.allow_runtime_dims([](Request& again, const dnnl_primitive_desc& pd) {
+  const auto rebuild = [](Request& again, const dnnl_primitive_desc& pd) {
     build_reorder(again, pd.desc(DNNL_ARG_SRC), pd.desc(DNNL_ARG_DST));
-  });
+  };
+  r.allow_runtime_dims(rebuild, {{DNNL_ARG_SRC, src}, {DNNL_ARG_DST, dst}});
   require(at(src, "src_desc").kind != dnnl_format_kind_any &&
               at(dst, "dst_desc").kind != dnnl_format_kind_any,
           "a reorder's tensors must have layouts");
@@ -115,6 +116,8 @@ dnnl_status_t dnnl_concat_primitive_desc_create(dnnl_primitive_desc_t* result, d
   return create(result, dnnl_concat, engine, attr, [&](Request& r) {
     Concat op{.srcs = r.sources(count, srcs), .axis = axis};
     if (dst != nullptr) op.dst = r.output(DNNL_ARG_DST, dst, op.srcs[0]);
+    // Producers may have written their results straight into dst.
+    for (int i = 0; i < count; ++i) r.allow_overlap(DNNL_ARG_MULTIPLE_SRC + i, {DNNL_ARG_DST});
     if (!r.attr().values.empty()) {
       if (DNNL_ARG_MULTIPLE_SRC + count > DNNL_ARG_ATTR_SCALES) {
         unimplemented("the ids of so many sources are also those of scales");

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine.hpp"
+#include "late_calls.hpp"
 #include "recent.hpp"
 #include "status.hpp"
 #include "treadle/ops/matmul.hpp"
@@ -96,6 +97,12 @@ GemmThread& this_thread() {
   return state;
 }
 
+/// The body of each of the functions.
+template <class Work>
+dnnl_status_t run_gemm(const Work& work, const char* function = __builtin_FUNCTION()) noexcept {
+  return guarded([&] { on_living_thread(work); }, function);
+}
+
 void integer_gemm(Gemm gemm, const void* a, std::int32_t a_zero_point, const void* b,
                   std::int32_t b_zero_point, std::int32_t* c, const std::int32_t* c_offsets) {
   gemm.has_a_zero_point = a_zero_point != 0;
@@ -125,7 +132,7 @@ extern "C" {
 dnnl_status_t dnnl_sgemm(char transa, char transb, dnnl_dim_t m, dnnl_dim_t n, dnnl_dim_t k,
                          float alpha, const float* a, dnnl_dim_t lda, const float* b,
                          dnnl_dim_t ldb, float beta, float* c, dnnl_dim_t ldc) {
-  return guarded([&] {
+  return run_gemm([&] {
     GemmThread& thread = this_thread();
     thread.plan_for({DType::f32, transa, transb, m, n, k, lda, ldb, ldc, alpha, beta})
         .product(thread.stream, {.src = a, .weights = b, .dst = c});
@@ -136,7 +143,7 @@ dnnl_status_t dnnl_gemm_u8s8s32(char transa, char transb, char offsetc, dnnl_dim
                                 dnnl_dim_t k, float alpha, const uint8_t* a, dnnl_dim_t lda,
                                 uint8_t ao, const int8_t* b, dnnl_dim_t ldb, int8_t bo, float beta,
                                 int32_t* c, dnnl_dim_t ldc, const int32_t* co) {
-  return guarded([&] {
+  return run_gemm([&] {
     integer_gemm({DType::u8, transa, transb, m, n, k, lda, ldb, ldc, alpha, beta, offsetc}, a, ao,
                  b, bo, c, co);
   });
@@ -146,7 +153,7 @@ dnnl_status_t dnnl_gemm_s8s8s32(char transa, char transb, char offsetc, dnnl_dim
                                 dnnl_dim_t k, float alpha, const int8_t* a, dnnl_dim_t lda,
                                 int8_t ao, const int8_t* b, dnnl_dim_t ldb, int8_t bo, float beta,
                                 int32_t* c, dnnl_dim_t ldc, const int32_t* co) {
-  return guarded([&] {
+  return run_gemm([&] {
     integer_gemm({DType::s8, transa, transb, m, n, k, lda, ldb, ldc, alpha, beta, offsetc}, a, ao,
                  b, bo, c, co);
   });

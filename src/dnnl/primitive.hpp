@@ -41,8 +41,10 @@ struct Argument {
   std::size_t offset_bytes = 0;
   std::size_t reach = 0;
   bool is_sized_at_run_time = false;
-  /// An output that oneDNN lets overlap this input in ways that Treadle refuses.
-  int may_overlap = DNNL_ARG_UNDEF;
+  /// Outputs that oneDNN lets overlap this input in ways that Treadle refuses.
+  std::vector<int> may_overlap{};
+  /// The one of them that Treadle lets be this very memory.
+  int in_place = DNNL_ARG_UNDEF;
   /// Turns values in groups, or of another type, into one f32 or s32 for each position.
   std::shared_ptr<const Plan<Reorder>> widen{};
   std::shared_ptr<const Buffer> constant{};

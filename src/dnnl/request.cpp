@@ -27,12 +27,13 @@ TensorDesc like(const TensorDesc& model, const Dims& dims, DType type) {
   return fits ? model.dense(dims, type) : TensorDesc(dims, type);
 }
 
-/// Stands for a tensor with run-time values, so that the rest of a request can be checked.
-TensorDesc typical(const dnnl_memory_desc& desc) {
-  Dims dims;
-  for (const dnnl_dim_t size : desc.shape())
-    dims.push_back(size == DNNL_RUNTIME_DIM_VAL ? 2 : size);
-  return {dims, dtype_of(desc.type)};
+/// The same number for the axes of a matmul's or a reorder's tensors that must agree: 0 for the
+/// terms of a product, and else the place from the end.
+int shared_axis(dnnl_primitive_kind_t kind, int id, int axis, int rank) {
+  const int from_end = rank - axis;
+  const bool has_terms =
+      (id == DNNL_ARG_SRC && from_end == 1) || (id == DNNL_ARG_WEIGHTS && from_end == 2);
+  return kind == dnnl_matmul && has_terms ? 0 : from_end;
 }
 
 std::string argument_text(int id) { return "the argument " + std::to_string(id); }
@@ -103,7 +104,40 @@ TensorDesc Request::tensor(int id, Role role, Desc desc, const TensorDesc& model
   if (!desc->has_runtime_values()) return tensor_of(*desc);
   if (build_ == nullptr) unimplemented("only matmul and reorder take run-time dimensions");
   argument.is_sized_at_run_time = true;
-  return typical(*desc);
+  return stand_in(id, *desc);
+}
+
+void Request::allow_runtime_dims(decltype(Resizer::build) build,
+                                 std::initializer_list<std::pair<int, Desc>> tensors) {
+  build_ = build;
+  for (const auto& [id, desc] : tensors) note_fixed_sizes(id, desc);
+  for (const PostOpEntry& entry : attr().post_ops.entries) {
+    const auto* binary = std::get_if<BinaryEntry>(&entry);
+    if (binary != nullptr) note_fixed_sizes(DNNL_ARG_SRC_1, &binary->operand);
+  }
+}
+
+void Request::note_fixed_sizes(int id, Desc desc) {
+  if (!is_given(desc)) return;
+  for (int axis = 0; axis < desc->rank; ++axis) {
+    const bool is_batch = pd_.kind == dnnl_matmul && axis < desc->rank - 2;
+    const bool may_broadcast =
+        id == DNNL_ARG_BIAS || id == DNNL_ARG_SRC_1 || (is_batch && id != DNNL_ARG_DST);
+    const dnnl_dim_t size = desc->dims[axis];
+    if (size == DNNL_RUNTIME_DIM_VAL || (size == 1 && may_broadcast)) continue;
+    fixed_sizes_.emplace(shared_axis(pd_.kind, id, axis, desc->rank), size);
+  }
+}
+
+// Stands for a tensor with run-time values, so that the rest of a request can be checked.
+TensorDesc Request::stand_in(int id, const dnnl_memory_desc& desc) const {
+  Dims dims = desc.shape();
+  for (int axis = 0; axis < desc.rank; ++axis) {
+    if (dims[axis] != DNNL_RUNTIME_DIM_VAL) continue;
+    const auto fixed = fixed_sizes_.find(shared_axis(pd_.kind, id, axis, desc.rank));
+    dims[axis] = fixed != fixed_sizes_.end() ? fixed->second : 2;
+  }
+  return {dims, dtype_of(desc.type)};
 }
 
 std::vector<TensorDesc> Request::sources(int count, const Desc* descs) {
@@ -119,6 +153,13 @@ std::vector<TensorDesc> Request::sources(int count, const Desc* descs) {
 void Request::settle(int id, const TensorDesc& chosen) {
   const auto argument = std::ranges::find(pd_.arguments, id, &Argument::id);
   if (argument->desc.kind == dnnl_format_kind_any) argument->desc = desc_of(chosen);
+}
+
+void Request::allow_overlap(int input, std::initializer_list<int> outputs, int in_place) {
+  const auto argument = std::ranges::find(pd_.arguments, input, &Argument::id);
+  if (argument == pd_.arguments.end()) return;
+  argument->may_overlap = outputs;
+  argument->in_place = in_place;
 }
 
 dnnl_primitive_desc Request::finish() {

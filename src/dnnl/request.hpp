@@ -4,8 +4,10 @@
 // attribute that it carries over, and `finish` refuses the attributes that nothing took.
 
 #include <initializer_list>
+#include <map>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "call.hpp"
 #include "primitive.hpp"
@@ -81,6 +83,9 @@ class Request {
   /// An argument that the caller didn't describe.
   void inferred(int id, Role role, const TensorDesc& tensor) { add(id, role, desc_of(tensor)); }
   void settle(int id, const TensorDesc& chosen);
+  /// Has a call copy an input first, if it overlaps one of these outputs. No copy is needed of one
+  /// that is the very memory of the output `in_place`.
+  void allow_overlap(int input, std::initializer_list<int> outputs, int in_place = DNNL_ARG_UNDEF);
 
   // Attributes.
   PostOps post_ops(const TensorDesc& dst);
@@ -93,8 +98,10 @@ class Request {
   /// Adds the constant `rnn_weights_scales`, with each value or its reciprocal.
   Quantization rnn_weights_quantization(const TensorDesc& weights, bool reciprocal);
 
-  /// Lets tensors have run-time dimensions, which `build` will be called with.
-  void allow_runtime_dims(decltype(Resizer::build) build) { build_ = build; }
+  /// Lets tensors have run-time dimensions, which `build` will be called with. Until then, such an
+  /// axis has the size that one of `tensors`, by id, or a post-op's operand fixes for it.
+  void allow_runtime_dims(decltype(Resizer::build) build,
+                          std::initializer_list<std::pair<int, Desc>> tensors);
 
   /// Returns the operation with what was inferred.
   template <class Op>
@@ -113,12 +120,15 @@ class Request {
 
  private:
   Argument& add(int id, Role role, const dnnl_memory_desc& desc);
+  void note_fixed_sizes(int id, Desc desc);
+  TensorDesc stand_in(int id, const dnnl_memory_desc& desc) const;
   std::optional<AxisMask> values(int id, const TensorDesc& tensor, DType wanted);
   void check_attributes() const;
 
   dnnl_primitive_desc pd_;
   const dnnl_primitive_desc* original_ = nullptr;
   decltype(Resizer::build) build_ = nullptr;
+  std::map<int, dnnl_dim_t> fixed_sizes_;  ///< By `shared_axis`.
   Types types_ = Types::usual;
   std::set<int> taken_values_;
   bool took_post_ops_ = false;

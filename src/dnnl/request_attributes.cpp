@@ -19,6 +19,15 @@ Dims along(Dims dims, AxisMask mask) {
   return dims;
 }
 
+/// Only a call can tell whether a group divides an axis whose size is left to run time.
+ValueForm without_open_groups(ValueForm form, const dnnl_memory_desc& tensor) {
+  auto group = form.groups.rbegin();
+  for (int axis = tensor.rank - 1; axis >= 0 && group != form.groups.rend(); --axis, ++group) {
+    if (tensor.dims[axis] == DNNL_RUNTIME_DIM_VAL) *group = 1;
+  }
+  return form;
+}
+
 /// Sees values in groups as one for each position of `dims`: each is repeated by a stride of 0.
 TensorDesc ungrouped(const ValueForm& form, const Dims& dims) {
   std::vector<std::int64_t> sizes;
@@ -73,7 +82,10 @@ PostOps Request::post_ops(const TensorDesc& dst) {
 std::optional<AxisMask> Request::values(int id, const TensorDesc& tensor, DType wanted) {
   const auto found = attr().values.find(id);
   if (found == attr().values.end()) return std::nullopt;
-  const ValueForm& form = found->second;
+  const int owner = id & ~(DNNL_ARG_ATTR_SCALES | DNNL_ARG_ATTR_ZERO_POINTS);
+  const auto described = std::ranges::find(pd_.arguments, owner, &Argument::id);
+  const ValueForm form = without_open_groups(
+      found->second, described != pd_.arguments.end() ? described->desc : no_desc);
   if (form.is_computed) unimplemented("Treadle has no dynamic quantization");
   taken_values_.insert(id);
 

@@ -96,11 +96,12 @@ void build_forward(Request& r, dnnl_prop_kind_t prop_kind, const Cell& cell,
   op.dst_layer = r.output(DNNL_ARG_DST_LAYER, tensors.dst_layer);
   op.dst_iter = r.optional(DNNL_ARG_DST_ITER, Role::output, tensors.dst_iter);
   op.dst_iter_c = r.optional(DNNL_ARG_DST_ITER_C, Role::output, tensors.dst_iter_c);
-  // A decoder keeps its state and its context in one tensor, and overwrites the state.
-  for (Argument& argument : r.pd().arguments) {
-    if (argument.id == DNNL_ARG_SRC_ITER) argument.may_overlap = DNNL_ARG_DST_ITER;
-    if (argument.id == DNNL_ARG_SRC_ITER_C) argument.may_overlap = DNNL_ARG_DST_ITER_C;
-  }
+  // A stack passes one buffer from layer to layer. A decoder keeps its state and its context in one
+  // tensor, and overwrites the state.
+  const auto results = {DNNL_ARG_DST_LAYER, DNNL_ARG_DST_ITER, DNNL_ARG_DST_ITER_C};
+  r.allow_overlap(DNNL_ARG_SRC_LAYER, results);
+  r.allow_overlap(DNNL_ARG_SRC_ITER, results, DNNL_ARG_DST_ITER);
+  r.allow_overlap(DNNL_ARG_SRC_ITER_C, results, DNNL_ARG_DST_ITER_C);
   if (is_integer(op.src_layer.dtype()) != is_integer(op.weights_layer.dtype())) {
     unimplemented("src_layer and the weights must both be floats, or both have 8 bits");
   }
@@ -148,6 +149,10 @@ void build_backward(Request& r, dnnl_prop_kind_t prop_kind, const Cell& cell,
   op.diff_weights_layer = r.output(DNNL_ARG_DIFF_WEIGHTS_LAYER, diffs.weights_layer);
   op.diff_weights_iter = r.output(DNNL_ARG_DIFF_WEIGHTS_ITER, diffs.weights_iter);
   op.diff_bias = r.optional(DNNL_ARG_DIFF_BIAS, Role::output, diffs.bias);
+  const auto results = {DNNL_ARG_DIFF_SRC_LAYER, DNNL_ARG_DIFF_SRC_ITER, DNNL_ARG_DIFF_SRC_ITER_C};
+  r.allow_overlap(DNNL_ARG_DIFF_DST_LAYER, results);
+  r.allow_overlap(DNNL_ARG_DIFF_DST_ITER, results, DNNL_ARG_DIFF_SRC_ITER);
+  r.allow_overlap(DNNL_ARG_DIFF_DST_ITER_C, results, DNNL_ARG_DIFF_SRC_ITER_C);
   const RnnBackward& planned = r.plan(op, [](const Call& c) -> RnnBackward::Args {
     return {.src_layer = c[DNNL_ARG_SRC_LAYER],
             .src_iter = c[DNNL_ARG_SRC_ITER],

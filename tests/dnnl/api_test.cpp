@@ -226,6 +226,113 @@ TEST_F(DropIn, AnRnnMayOverwriteAPartOfItsInitialState) {
   EXPECT_EQ(x, (std::vector<float>{13, -2, 27, -4}));
 }
 
+TEST_F(DropIn, ConcatsSourcesMayBePartsOfItsDestination) {
+  const memory::desc left = square.submemory_desc({2, 1}, {0, 0});
+  const memory::desc right = square.submemory_desc({2, 1}, {0, 1});
+  const auto join = [&](const std::vector<memory::desc>& parts) {
+    std::unordered_map<int, memory> arguments{{DNNL_ARG_DST, wrap(x)}};
+    for (int i = 0; i < std::ssize(parts); ++i) {
+      arguments[DNNL_ARG_MULTIPLE_SRC + i] = {parts[i], cpu, x.data()};
+    }
+    concat({cpu, square, 1, parts}).execute(queue, arguments);
+    return x;
+  };
+  EXPECT_EQ(join({left, right}), (std::vector<float>{1, -2, 3, -4}));
+  EXPECT_EQ(join({square}), (std::vector<float>{1, -2, 3, -4}));
+  EXPECT_EQ(join({right, left}), (std::vector<float>{-2, 1, -4, 3}));
+}
+
+// h = 2 x + 2 h, over four steps.
+TEST_F(DropIn, AnRnnMayOverwriteItsInputInBothPasses) {
+  const memory::desc data({4, 1, 1}, Type::f32, Tag::tnc);
+  const memory::desc one({1, 1, 1, 1, 1}, Type::f32, Tag::ldigo);
+  const memory::desc none;
+  const auto way = rnn_direction::unidirectional_left2right;
+  const vanilla_rnn_forward::primitive_desc forward(cpu, prop_kind::forward_training,
+                                                    algorithm::eltwise_relu, way, data, none, one,
+                                                    one, none, data, none);
+  x = y = {1, 2, 3, 4};
+  float weight = 2;
+  std::unordered_map<int, memory> arguments{{DNNL_ARG_SRC_LAYER, {data, cpu, y.data()}},
+                                            {DNNL_ARG_DST_LAYER, {data, cpu, y.data()}},
+                                            {DNNL_ARG_WEIGHTS_LAYER, {one, cpu, &weight}},
+                                            {DNNL_ARG_WEIGHTS_ITER, {one, cpu, &weight}},
+                                            {DNNL_ARG_WORKSPACE, {forward.workspace_desc(), cpu}}};
+  vanilla_rnn_forward(forward).execute(queue, arguments);
+  EXPECT_EQ(y, (std::vector<float>{2, 8, 22, 52}));
+
+  std::vector<float> gradient(4, 1);
+  std::vector<float> sums(2);
+  arguments[DNNL_ARG_SRC_LAYER] = {data, cpu, x.data()};
+  arguments[DNNL_ARG_DIFF_SRC_LAYER] =
+      arguments[DNNL_ARG_DIFF_DST_LAYER] = {data, cpu, gradient.data()};
+  arguments[DNNL_ARG_DIFF_WEIGHTS_LAYER] = {one, cpu, sums.data()};
+  arguments[DNNL_ARG_DIFF_WEIGHTS_ITER] = {one, cpu, &sums[1]};
+  vanilla_rnn_backward({cpu, prop_kind::backward, algorithm::eltwise_relu, way, data, none, one,
+                        one, none, data, none, data, none, one, one, none, data, none, forward})
+      .execute(queue, arguments);
+  // The gates' gradients are 15, 7, 3 and 1.
+  EXPECT_EQ(gradient, (std::vector<float>{30, 14, 6, 2}));
+  EXPECT_EQ(sums, (std::vector<float>{15 + 14 + 9 + 4, 14 + 24 + 22}));
+}
+
+TEST_F(DropIn, ARunTimeSizeMayBeFixedByAnotherOperand) {
+  constexpr memory::dim open = DNNL_RUNTIME_DIM_VAL;
+  const auto plain = [](const memory::dims& dims) {
+    return memory::desc(dims, Type::f32, dims.size() == 2 ? Tag::ab : Tag::abc);
+  };
+  const auto adding = [&](const memory::dims& dims) {
+    post_ops chain;
+    chain.append_binary(algorithm::binary_add, plain(dims));
+    primitive_attr attr;
+    attr.set_post_ops(chain);
+    return attr;
+  };
+  const matmul product({cpu, plain({1, 1}), plain({1, open}), plain({1, open}), adding({1, 4})});
+  float two = 2;
+  const auto run = [&](memory::dim columns) {
+    product.execute(queue, {{DNNL_ARG_SRC, {plain({1, 1}), cpu, &two}},
+                            {DNNL_ARG_WEIGHTS, {plain({1, columns}), cpu, x.data()}},
+                            {DNNL_ARG_DST, {plain({1, columns}), cpu, y.data()}},
+                            {DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, wrap(x)}});
+  };
+  run(4);
+  EXPECT_EQ(y, (std::vector<float>{3, -6, 9, -12}));
+  EXPECT_EQ(status_of([&] { run(3); }), dnnl_invalid_arguments);
+
+  const memory::desc all = plain({open, open, open});
+  const auto with = [&](const memory::dims& bias, const memory::dims& operand) {
+    return status_of(
+        [&] { matmul::primitive_desc(cpu, all, all, plain(bias), all, adding(operand)); });
+  };
+  EXPECT_EQ(with({1, 1, 7}, {3, 5, 1}), dnnl_success);
+  EXPECT_EQ(with({1, 1, 7}, {1, 1, 8}), dnnl_invalid_arguments);
+  EXPECT_NO_THROW(matmul::primitive_desc(cpu, plain({open, 1, open}), plain({3, 5, 7}), all));
+  EXPECT_NO_THROW(reorder::primitive_desc(cpu, plain({open, 1}), cpu, plain({3, open})));
+}
+
+TEST_F(DropIn, GroupsMustDivideARunTimeSizeOnlyAtTheCall) {
+  constexpr memory::dim open = DNNL_RUNTIME_DIM_VAL;
+  const auto row = [](memory::dim terms) { return memory::desc({1, terms}, Type::f32, Tag::ab); };
+  const auto column = [](memory::dim terms) { return memory::desc({terms, 1}, Type::s8, Tag::ab); };
+  primitive_attr attr;
+  attr.set_scales(DNNL_ARG_WEIGHTS, 3, {32, 1});
+  attr.set_fpmath_mode(fpmath_mode::strict, true);
+  const matmul product({cpu, row(open), column(open), row(1), attr});
+  std::vector<float> ones(96, 1);
+  std::vector<std::int8_t> twos(96, 2);
+  const auto run = [&](memory::dim terms) {
+    product.execute(queue, {{DNNL_ARG_SRC, {row(terms), cpu, ones.data()}},
+                            {DNNL_ARG_WEIGHTS, {column(terms), cpu, twos.data()}},
+                            {DNNL_ARG_DST, wrap(y)},
+                            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, wrap(x)}});
+    return y[0];
+  };
+  EXPECT_EQ(run(64), 64 * (1 - 2));
+  EXPECT_EQ(run(96), 64 * (1 - 2 + 3));
+  EXPECT_EQ(status_of([&] { run(40); }), dnnl_unimplemented);
+}
+
 TEST_F(DropIn, OnePrimitiveTakesManySizesOnManyThreads) {
   const memory::desc rows({DNNL_RUNTIME_DIM_VAL, 2}, Type::f32, Tag::ab);
   const matmul product({cpu, rows, square, rows});
@@ -289,6 +396,46 @@ TEST_F(DropInSettings, OnednnVerbosePrintsTheReason) {
   EXPECT_EXIT(exit_with_refusal("dispatch"), testing::ExitedWithCode(dnnl_unimplemented),
               "dnnl_matmul_primitive_desc_create,unimplemented,Treadle has no type u4");
   EXPECT_EXIT(exit_with_refusal("0"), testing::ExitedWithCode(dnnl_unimplemented), "^$");
+}
+
+/// Whether the three GEMMs and a matmul give the right products of matrices of ones.
+bool products_are_right() {
+  constexpr int n = 64;
+  std::vector<float> floats(n * n, 1);
+  const std::vector<std::uint8_t> u8(n * n, 1);
+  const std::vector<std::int8_t> s8(n * n, 1);
+  const std::int32_t offset = 0;
+  std::vector<float> c(n * n);
+  std::vector<std::int32_t> sums(n * n);
+  sgemm('N', 'T', n, n, n, 1, floats.data(), n, floats.data(), n, 0, c.data(), n);
+  gemm_u8s8s32('N', 'N', 'F', n, n, n, 1, u8.data(), n, 0, s8.data(), n, 0, 0, sums.data(), n,
+               &offset);
+  gemm_s8s8s32('N', 'N', 'F', n, n, n, 1, s8.data(), n, 0, s8.data(), n, 0, 1, sums.data(), n,
+               &offset);
+
+  const engine cpu(engine::kind::cpu, 0);
+  const memory::desc desc({n, n}, Type::f32, Tag::ab);
+  std::vector<float> d(n * n);
+  // dnnl.hpp's default attributes are a static of their own.
+  matmul({cpu, desc, desc, desc, primitive_attr()})
+      .execute(stream(cpu), {{DNNL_ARG_SRC, {desc, cpu, floats.data()}},
+                             {DNNL_ARG_WEIGHTS, {desc, cpu, c.data()}},
+                             {DNNL_ARG_DST, {desc, cpu, d.data()}}});
+  return d == std::vector<float>(n * n, n * n) && sums == std::vector<std::int32_t>(n * n, 2 * n);
+}
+
+[[noreturn]] void exit_with_late_products() {
+  setenv("TREADLE_NUM_THREADS", "1", 1);
+  struct Late {
+    ~Late() { std::_Exit(products_are_right() ? 0 : 1); }
+  };
+  static const Late late;
+  if (!products_are_right()) std::_Exit(2);
+  std::exit(3);
+}
+
+TEST_F(DropInSettings, AStaticsDestructorMayMultiply) {
+  EXPECT_EXIT(exit_with_late_products(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
