@@ -359,6 +359,13 @@ void Case::run(const std::string& name, const dnnl::primitive_desc_base& pd,
   }
 }
 
+void Case::mark_known_fault(int argument, const Fault& fault) {
+  std::vector<Result>& results = steps.back().results;
+  const auto result = std::ranges::find(results, argument, &Result::argument);
+  if (result == results.end()) throw std::logic_error("the last step has no such output");
+  result->known_fault = fault;
+}
+
 void Case::record(int argument, const memory& from) {
   const Type type = from.get_desc().get_data_type();
   steps.back().results.push_back({argument, is_exact ? 0 : tolerance_of(type),

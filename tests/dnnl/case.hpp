@@ -4,6 +4,7 @@
 // numbers under both libraries: nothing that it draws may depend on a layout that they chose.
 
 #include <dnnl.hpp>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <random>
@@ -24,12 +25,17 @@ using Type = memory::data_type;
 /// A tensor's elements in row-major order, whatever its layout.
 using Values = std::vector<double>;
 
+/// Whether oneDNN's value of an element is what a known fault would make of the right one.
+using Fault = std::function<bool(std::size_t index, double right, double theirs)>;
+
 struct Result {
   int argument = 0;
   /// An element may be off by this share of the tensor's largest, plus `slack`.
   double tolerance = 0;
   double slack = 0;
   Values values{};
+  /// What all of oneDNN's implementations are known to get wrong here, its reference too.
+  Fault known_fault{};
 };
 
 /// What one primitive did.
@@ -38,8 +44,6 @@ struct Step {
   std::string facts{};  ///< Answers of the library that must be the same to the letter.
   std::vector<Result> results{};
   bool is_refused = false;  ///< For a refusal that doesn't end the case.
-  /// All of oneDNN's implementations are known to get this wrong, its reference too.
-  bool is_known_fault = false;
 };
 
 /// With a NaN after them if a byte that is no element's is not zero.
@@ -112,7 +116,8 @@ class Case {
   /// those of its attributes added.
   void run(const std::string& name, const dnnl::primitive_desc_base& pd,
            const std::vector<int>& inputs, const std::vector<int>& outputs);
-  void mark_known_fault(bool applies) { steps.back().is_known_fault = applies; }
+  /// For one output of the last step. By default, any of its values may be wrong.
+  void mark_known_fault(int argument, const Fault& fault = [](auto...) { return true; });
   /// Adds to the last step's results.
   void record(int argument, const memory& from);
 

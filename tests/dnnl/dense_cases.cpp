@@ -103,7 +103,7 @@ void windows(Case& c, const std::string& name, algorithm alg) {
                                                 dilations, begin, end, forward);
       });
   // oneDNN's integer sums for a single output channel can be wrong here.
-  c.mark_known_fault(is_transposed && types.is_quantized() && outputs == 1);
+  if (is_transposed && types.is_quantized() && out[1] == 1) c.mark_known_fault(DNNL_ARG_DST);
 }
 
 /// A row-major tensor whose strides, and sizes along some axes, are left to run time.

@@ -150,8 +150,10 @@ Record record(const Family& family, unsigned seed, const dnnl::engine& engine,
   return made;
 }
 
+enum class KnownFaults : std::uint8_t { count, pass };
+
 /// Empty if they agree.
-std::string difference(const Result& ours, const Result& theirs) {
+std::string difference(const Result& ours, const Result& theirs, KnownFaults faults) {
   const std::string what = "argument " + std::to_string(ours.argument);
   if (ours.argument != theirs.argument || ours.values.size() != theirs.values.size()) {
     return what + " has another size, or its padding is not zero";
@@ -164,13 +166,15 @@ std::string difference(const Result& ours, const Result& theirs) {
     const double a = ours.values[i];
     const double b = theirs.values[i];
     if (a == b || std::abs(a - b) <= ours.tolerance * largest + ours.slack) continue;
+    if (faults == KnownFaults::pass && ours.known_fault && ours.known_fault(i, a, b)) continue;
     return what + "[" + std::to_string(i) + "] is " + std::to_string(a) + " and not " +
            std::to_string(b);
   }
   return "";
 }
 
-std::string difference(const Step& ours, const Step& theirs) {
+std::string difference(const Step& ours, const Step& theirs,
+                       KnownFaults faults = KnownFaults::count) {
   if (ours.facts != theirs.facts) {
     const auto place = std::ranges::mismatch(ours.facts, theirs.facts).in1 - ours.facts.begin();
     const std::size_t from = std::max<std::ptrdiff_t>(place - 100, 0);
@@ -179,7 +183,7 @@ std::string difference(const Step& ours, const Step& theirs) {
   }
   if (ours.results.size() != theirs.results.size()) return "it has other outputs";
   for (std::size_t i = 0; i < ours.results.size(); ++i) {
-    std::string found = difference(ours.results[i], theirs.results[i]);
+    std::string found = difference(ours.results[i], theirs.results[i], faults);
     if (!found.empty()) return found;
   }
   return "";
@@ -214,6 +218,10 @@ class Judge {
       const bool is_refused = i >= theirs.steps.size() || theirs.steps[i].is_refused;
       const std::string against_onednn = is_refused ? "refused" : difference(step, theirs.steps[i]);
       if (step.is_refused) return fail("Treadle refuses a " + step.name);
+      const std::string between_references =
+          i < their_plainest.steps.size()
+              ? difference(reference.steps[i], their_plainest.steps[i], KnownFaults::pass)
+              : "";
       Tally& tally = tallies[step.name];
       if (against_onednn.empty()) {
         ++tally.agreed;
@@ -221,9 +229,8 @@ class Judge {
         return fail(step.name + " against the reference: " + against_reference);
       } else if (is_refused) {
         ++tally.refused;
-      } else if (!step.is_known_fault && i < their_plainest.steps.size() &&
-                 !difference(reference.steps[i], their_plainest.steps[i]).empty()) {
-        return fail(step.name + " against both of oneDNN's implementations: " + against_onednn);
+      } else if (!between_references.empty()) {
+        return fail(step.name + " against both of oneDNN's implementations: " + between_references);
       } else {
         ++tally.overruled;
         std::cout << "overruled " << step.name << " " << seed << ": " << against_onednn << "\n";

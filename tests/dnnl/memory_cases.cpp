@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "case.hpp"
+#include "treadle/numeric/types.hpp"
 
 namespace compare {
 namespace {
@@ -179,8 +180,18 @@ void reorder(Case& c) {
   }
   c.run("reorder", dnnl::reorder::primitive_desc(c.engine, src, c.engine, dst, c.attr),
         {DNNL_ARG_SRC}, {DNNL_ARG_DST});
-  // oneDNN rounds to f16 first, and so twice.
-  c.mark_known_fault(dst.get_data_type() == Type::f8_e4m3 || dst.get_data_type() == Type::f8_e5m2);
+  // oneDNN rounds f32 to f16 first, and so twice, which can move a result by one step. With scales,
+  // the tolerance covers that.
+  const Type to = dst.get_data_type();
+  if (c.is_exact && src.get_data_type() == Type::f32 &&
+      (to == Type::f8_e4m3 || to == Type::f8_e5m2)) {
+    c.mark_known_fault(
+        DNNL_ARG_DST, [to, given = c.values[DNNL_ARG_SRC]](std::size_t i, double, double theirs) {
+          const float once = treadle::half(given[i]);
+          return theirs ==
+                 (to == Type::f8_e4m3 ? float{treadle::e4m3(once)} : float{treadle::e5m2(once)});
+        });
+  }
 
   const Dims shape{c.number(1, 9), c.number(1, 9)};
   const Dims open{DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL};

@@ -1,6 +1,7 @@
 // Recurrent networks, and a small CNN's training step.
 
 #include <algorithm>
+#include <cmath>
 
 #include "case.hpp"
 
@@ -155,10 +156,11 @@ void rnn(Case& c) {
   c.reordered = {DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER};
   c.values[DNNL_ARG_WEIGHTS_LAYER] = c.draw(volume(net.weights_layer.get_dims()), -0.5, 0.5);
   c.values[DNNL_ARG_WEIGHTS_ITER] = c.draw(volume(net.weights_iter.get_dims()), -0.5, 0.5);
+  constexpr float shift = 50;
   if (is_quantized) {
     const Values scales = c.draw(gates * hidden, 40, 100);
     for (dnnl::primitive_attr attr : {c.attr, c.reorder_attr}) {
-      attr.set_rnn_data_qparams(40, 50);
+      attr.set_rnn_data_qparams(40, shift);
       attr.set_rnn_weights_qparams(8 + 16, {scales.begin(), scales.end()});
     }
     // A state that rounds the other way moves all that follow it.
@@ -171,7 +173,12 @@ void rnn(Case& c) {
     run_rnn<lstm_forward, lstm_backward>(c, is_quantized ? "lstm, 8 bits" : "lstm", trains, way,
                                          net.with_cell());
     // oneDNN adds the two directions as they are stored, and so has the shift twice.
-    c.mark_known_fault(is_quantized && direction == Direction::bidirectional_sum);
+    if (is_quantized && direction == Direction::bidirectional_sum) {
+      // Each direction's state may have been rounded the other way.
+      c.mark_known_fault(DNNL_ARG_DST_LAYER, [](std::size_t, double right, double theirs) {
+        return std::abs(right + shift - theirs) <= 2;
+      });
+    }
   } else if (cell == algorithm::vanilla_gru) {
     run_rnn<gru_forward, gru_backward>(c, "gru", trains, way, net.without_cell());
   } else if (cell == algorithm::lbr_gru) {
@@ -183,8 +190,9 @@ void rnn(Case& c) {
         c, "vanilla_rnn", trains, std::tuple(activation, direction), net.without_cell(), 0.25F);
   }
   // Without src_iter, oneDNN's diff_weights_iter takes each step's output for the state before it.
-  if (trains && !has_first && (is_lstm || cell == algorithm::vanilla_rnn)) {
-    c.mark_known_fault(direction == Direction::unidirectional_left2right);
+  if (trains && !has_first && (is_lstm || cell == algorithm::vanilla_rnn) &&
+      direction == Direction::unidirectional_left2right) {
+    c.mark_known_fault(DNNL_ARG_DIFF_WEIGHTS_ITER);
   }
 }
 

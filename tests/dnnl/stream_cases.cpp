@@ -66,7 +66,9 @@ void run_norm(Case& c, const std::string& name, const dnnl::primitive_desc_base&
         backward(has_parameters || c.chance() ? prop_kind::backward : prop_kind::backward_data),
         backward_inputs, gradients);
   // oneDNN's gradient of RMS normalization has the term for a mean that was never subtracted.
-  c.mark_known_fault(has(flags, Flags::rms_norm) && !has(flags, Flags::use_global_stats));
+  if (has(flags, Flags::rms_norm) && !has(flags, Flags::use_global_stats)) {
+    c.mark_known_fault(DNNL_ARG_DIFF_SRC);
+  }
 }
 
 /// Large enough that few elements with a tiny variance don't magnify rounding errors.
@@ -153,13 +155,22 @@ void prelu(Case& c) {
   const dnnl::prelu_forward::primitive_desc forward(c.engine, prop_kind::forward_training, src,
                                                     slope, c.or_any(src), c.attr);
   c.run("prelu", forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST});
+  constexpr double unwritten = 64;
+  c.values[DNNL_ARG_DIFF_SRC] = Values(volume(src.get_dims()), unwritten);
+  c.values[DNNL_ARG_DIFF_WEIGHTS] = Values(volume(part), unwritten);
   c.run("prelu backward",
         dnnl::prelu_backward::primitive_desc(c.engine, src, slope, c.or_any(src), slope, src,
                                              forward),
         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
         {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS});
-  // With a slope for each channel and row, oneDNN leaves diff_src unwritten.
-  c.mark_known_fault(part.size() == 4 && part[0] == 1 && part[2] > 1 && part[3] == 1);
+  // With a slope for each channel and row, oneDNN leaves both gradients unwritten.
+  if (part.size() == 4 && part[0] == 1 && part[1] == src.get_dims()[1] && part[2] > 1 &&
+      part[3] == 1) {
+    for (const int gradient : {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS}) {
+      c.mark_known_fault(gradient,
+                         [](std::size_t, double, double theirs) { return theirs == unwritten; });
+    }
+  }
 }
 
 void softmax(Case& c) {
