@@ -17,6 +17,44 @@ TensorDesc f32(const Dims& dims) { return {dims, DType::f32}; }
 class Recurrent : public Problems {
  protected:
   Buffer floats(const Floats& values) const { return upload(values); }
+
+  /// h = x₀ + x₁ / 4 + 4 h, for two sequences, where the type's values around `base` are 1 apart.
+  /// The first states are base + 3/4 and base + 1/4, and the second step takes 4 base - 1 away.
+  /// That leaves 5 and 1. Truncation would give 1 and 1, rounding up 5 and 5, and none 4 and 2.
+  template <class Data, class Weight>
+  void expect_nearest_states(DType type, DType weights_type, float base) const {
+    const bool has_bytes = weights_type == DType::s8;
+    const float zero = has_bytes ? 100 : 0;
+    const float unit = has_bytes ? 4 : 1;
+    std::vector<Data> data;
+    for (const float value : Floats{base, 3, base, 1, -4 * base, 4, -4 * base, 4}) {
+      data.push_back(static_cast<Data>(value + zero));
+    }
+    const Buffer x = upload(data);
+    const Buffer w = upload(std::vector{static_cast<Weight>(unit), static_cast<Weight>(unit / 4)});
+    const Buffer u = upload(std::vector<Weight>(1, static_cast<Weight>(4 * unit)));
+    const Buffer scale = floats({1 / unit});
+    Rnn op{.activation = RnnActivation::relu,
+           .src_layer = TensorDesc({2, 2, 2}, type),
+           .weights_layer = TensorDesc({1, 1, 2, 1, 1}, weights_type),
+           .weights_iter = TensorDesc({1, 1, 1, 1, 1}, weights_type),
+           .data_zero_point = zero};
+    if (has_bytes) op.weights_quantization.scale = per_tensor;
+    for_each_plan(op, [&](const auto& rnn) {
+      const Buffer y = poisoned<Data>(4);
+      rnn(stream(), {.src_layer = x.data(),
+                     .weights_layer = w.data(),
+                     .weights_iter = u.data(),
+                     .dst_layer = y.data(),
+                     .weights_quantization = {.scale = has_bytes ? scale.data<float>() : nullptr}});
+      Floats states;
+      for (const Data value : download<Data>(y)) states.push_back(static_cast<float>(value) - zero);
+      // The reference keeps its states in double.
+      const bool rounds = rnn.implementation() != "cpu:reference";
+      EXPECT_EQ(states, rounds ? Floats({base + 1, base, 5, 1}) : Floats({base + 1, base, 4, 2}))
+          << name(type);
+    });
+  }
 };
 
 TEST_P(Recurrent, AgreesWithTheReference) {
@@ -200,6 +238,12 @@ TEST_P(Recurrent, EightBitsAreScaledAndSaturate) {
       EXPECT_EQ(download<std::uint8_t>(y), std::vector<std::uint8_t>({14, 24, 255, 235}));
     });
   }
+}
+
+TEST_P(Recurrent, NarrowStatesRoundToNearest) {
+  expect_nearest_states<bfloat16, bfloat16>(DType::bf16, DType::bf16, 128);
+  expect_nearest_states<half, half>(DType::f16, DType::f16, 1024);
+  expect_nearest_states<std::uint8_t, std::int8_t>(DType::u8, DType::s8, 20);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Recurrent, all_engines(), engine_label);
