@@ -48,9 +48,10 @@ bool needs_positive_input(const detail::Operation& op) {
 
 Draw choose_values(const Case& problem, const detail::Argument& argument, bool special) {
   const std::string_view name = argument.name;
-  if (const auto constant = problem.constants.find(argument.name);
-      constant != problem.constants.end()) {
-    return [value = constant->second](std::uint64_t) { return value; };
+  for (const std::string& key : {argument.label(), std::string(name)}) {
+    if (const auto constant = problem.constants.find(key); constant != problem.constants.end()) {
+      return [value = constant->second](std::uint64_t) { return value; };
+    }
   }
   if (name.ends_with("variance") || name.ends_with(".scale")) return uniform(0.25, 4);
   if (name.ends_with(".zero_point")) return uniform(-8, 8);

@@ -29,6 +29,13 @@ void read_entry(std::string_view option, std::string_view entry, Concat& op, Cas
   // Like benchdnn, this passes over sources that the problem lacks.
   if (i >= std::ssize(op.srcs)) return;
   read_quantization(alone, {{argument, op.srcs[i], op.src_quantizations[i]}}, problem);
+  // That stored a value under benchdnn's name for the source, by which oneDNN's peer finds it. The
+  // test data go by the argument's label.
+  const std::string field = option == "attr-scales" ? "scale" : "zero_point";
+  const std::string label = "src_quantizations." + field + "[" + std::to_string(i) + "]";
+  const auto value = problem.constants.find(std::string(argument) + "_quantization." + field);
+  problem.constants.erase(label);
+  if (value != problem.constants.end()) problem.constants[label] = value->second;
 }
 
 void read_quantizations(Combination& given, Concat& op, Case& problem) {
