@@ -147,9 +147,10 @@ class Tensors {
   const Items without;
 
  private:
-  /// As in benchdnn, the gap is along the outermost axis.
+  /// As in benchdnn, the gap is along the outermost axis. A tag with strides has its own.
   TensorDesc sequences(std::int64_t width, DType type, std::string_view tag) const {
     const TensorDesc dense = tensor({shape.steps, shape.batch, width}, type, tag);
+    if (tag.find('@') != std::string_view::npos) return dense;
     Dims strides = dense.strides();
     strides[static_cast<int>(std::ranges::max_element(strides) - strides.begin())] += gap_;
     return TensorDesc::strided(dense.dims(), type, strides, dense.blocks());

@@ -8,6 +8,8 @@
 
 namespace treadle::detail::gpu {
 
+inline constexpr const char* long_chain = "its chain is too long for the kernel's arguments";
+
 /// Runs the problem's products in turn, each as `plan` says. A bias's gradient needs no plan.
 Answer plan_each_product(const Planner& planner, const ContractionProblem& problem,
                          const std::function<Answer(const Product&)>& plan);

@@ -12,8 +12,6 @@ namespace {
 
 using namespace gemm;
 
-constexpr const char* long_chain = "its chain is too long for the kernel's arguments";
-
 class Products final : public Routine {
  public:
   explicit Products(std::vector<std::unique_ptr<const Routine>> routines)

@@ -13,8 +13,8 @@ std::int64_t outputs_of(const Product& product) {
 
 Split split_into(std::int64_t terms, std::int64_t parts, std::int64_t unit) {
   if (parts <= 1) return {1, terms};
-  const std::int64_t each = parts_of(parts_of(terms, parts), unit) * unit;
-  return {parts_of(terms, each), each};
+  const std::int64_t each = divide_up(divide_up(terms, parts), unit) * unit;
+  return {divide_up(terms, each), each};
 }
 
 /// The most parts whose sums take no more room than the factors do.
@@ -43,18 +43,18 @@ Tiling choose_tiling(const DeviceFacts& facts, const Product& product, bool inte
   for (int number = 0; number < (integers ? 1 : std::ssize(tile_shapes)); ++number) {
     const TileShape& shape = tile_shapes[number];
     if (number > 0 && shape.local_bytes() > facts.local_bytes) continue;
-    const std::int64_t tiles = count(product.batch) * parts_of(rows, shape.rows) *
-                               parts_of(product.columns.size, shape.columns);
+    const std::int64_t tiles = count(product.batch) * divide_up(rows, shape.rows) *
+                               divide_up(product.columns.size, shape.columns);
     const double area = shape.rows * shape.columns;
     for (std::int64_t parts = 1; parts == 1 || parts <= most_parts; parts += 1 + parts / 8) {
       const Split split = split_into(terms, parts, tile_depth);
       // Times are in those of one multiplication on a multiprocessor. Work-groups run in whole
       // waves, one alone can't hide its waits, and a tile's start and end cost dozens of terms.
       const std::int64_t groups = tiles * split.parts;
-      const int waves = parts_of(groups, facts.multiprocessors * shape.resident);
+      const int waves = divide_up(groups, facts.multiprocessors * shape.resident);
       const double busy = waves > 1
                               ? waves * shape.resident
-                              : std::max<double>(parts_of(groups, facts.multiprocessors), 1.3);
+                              : std::max<double>(divide_up(groups, facts.multiprocessors), 1.3);
       const double joining =
           parts == 1 ? 0 : 6e5 + 40.0 * parts * outputs_of(product) / facts.multiprocessors;
       const double time = busy * area * (split.terms + 48) / shape.efficiency + joining;
@@ -82,7 +82,7 @@ Spreading choose_spreading(const DeviceFacts& facts, const Product& product, boo
   spreading.spread = spreading.terms_inner ? 32
                      : terms >= 1024       ? std::max(usual_threads / static_cast<int>(fitting), 8)
                                            : 1;
-  const std::int64_t groups = parts_of(outputs, usual_threads / spreading.spread);
+  const std::int64_t groups = divide_up(outputs, usual_threads / spreading.spread);
   const std::int64_t parts =
       std::min({8 * facts.multiprocessors / groups, terms / 512, affordable_parts(product)});
   spreading.split = split_into(terms, integers ? 1 : parts, usual_threads);
@@ -113,13 +113,14 @@ std::optional<Strips> choose_strips(const DeviceFacts& facts, const Product& pro
   // Each work-group copies its channels' weights. With few channels it covers several lines of
   // pixels, which find each other's elements in the first-level cache.
   constexpr int most_quads = 16;
-  strips.quads = static_cast<int>(parts_of(quads, parts_of(quads, most_quads)));
+  strips.quads = static_cast<int>(divide_up(quads, divide_up(quads, most_quads)));
   // All rounds share that copy, so there are as many as leave one wave of work-groups.
   const std::int64_t all =
-      count(product.rows) / pixel.size * parts_of(pixel.size, strip_width(strips.stride));
+      count(product.rows) / pixel.size * divide_up(pixel.size, strip_width(strips.stride));
   const int wave = facts.multiprocessors * depthwise_resident(tap.size, size_of(product.a.type));
-  const std::int64_t batches = std::max<std::int64_t>(wave / parts_of(quads, strips.quads), 1);
-  strips.rounds = static_cast<int>(parts_of(parts_of(all, usual_threads / strips.quads), batches));
+  const std::int64_t batches = std::max<std::int64_t>(wave / divide_up(quads, strips.quads), 1);
+  strips.rounds =
+      static_cast<int>(divide_up(divide_up(all, usual_threads / strips.quads), batches));
   return strips;
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/product.hpp"
 #include "gpu/kernels/gpu.hpp"
+#include "math/rounding_up.hpp"
 
 namespace treadle::detail::gpu::gemm {
 
@@ -16,10 +17,6 @@ inline constexpr int tile_depth = 16;
 /// Terms whose offsets are worked out at a time.
 inline constexpr int table_terms = 128;
 inline constexpr int place_bytes = 16;
-
-constexpr std::int64_t parts_of(std::int64_t whole, std::int64_t part) {
-  return (whole + part - 1) / part;
-}
 
 /// A work-group's tile of dst, and each thread's quads along its two sides.
 struct TileShape {

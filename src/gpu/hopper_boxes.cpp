@@ -78,7 +78,7 @@ std::optional<BoxedProduct> box_matrices(const Product& product) {
   };
   return BoxedProduct{
       {side(product.a, product.rows[0], &Extent::a), side(product.b, product.columns, &Extent::b)},
-      parts_of(product.terms[0].size, depth)};
+      divide_up(product.terms[0].size, depth)};
 }
 
 Axis axis_of(const TensorDesc& desc, int axis) { return {desc.dims()[axis], desc.strides()[axis]}; }
@@ -138,7 +138,7 @@ std::optional<BoxedProduct> box_convolution(const ContractionProblem& problem,
   const int depth = depth_of(product.a);
   Digits step(Source::step);
   const Coordinate along_line = step.next(line.taps);
-  a->coordinates[0] = step.next(parts_of(data.dims()[1], depth), depth);
+  a->coordinates[0] = step.next(divide_up(data.dims()[1], depth), depth);
   Boxes b =
       matrix(product.b, axis_of(weights, axes.other), axis_of(weights, axes.a), a->coordinates[0]);
   for (int i = 0; i < std::ssize(phases); ++i) {
@@ -171,7 +171,7 @@ std::optional<BoxedProduct> box_gradient(const ContractionProblem& problem,
   a->along_terms = false;
   const std::int64_t channels = problem.a_channels();
   Digits line(Source::line);
-  a->coordinates[0] = line.next(parts_of(channels, depth) * depth);
+  a->coordinates[0] = line.next(divide_up(channels, depth) * depth);
   const std::int64_t pitch = line.count();
   for (int i = 0; i < std::ssize(product.phases); ++i) {
     const Phase& phase = product.phases[i];
@@ -190,7 +190,7 @@ std::optional<BoxedProduct> box_gradient(const ContractionProblem& problem,
     pixels.size *= axis.size;
   }
   const Boxes b = matrix(product.b, axis_of(other, 1), pixels, Digits(Source::term).rest());
-  return BoxedProduct{{*a, b}, parts_of(pixels.size, depth)};
+  return BoxedProduct{{*a, b}, divide_up(pixels.size, depth)};
 }
 
 /// With a first, and whatever the strides.

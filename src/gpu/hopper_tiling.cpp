@@ -13,15 +13,16 @@ bool lay_out(const Facts& facts, const BoxedProduct& boxed, HopperCut& cut) {
   for (int number = 0; number < 2; ++number) {
     const Boxes& side = boxed.sides[number];
     Ring& ring = cut.rings[number];
-    cut.tiles[number] = parts_of(side.lines.count, ring.tile_lines * cut.rings[1 - number].sharers);
+    cut.tiles[number] =
+        divide_up(side.lines.count, ring.tile_lines * cut.rings[1 - number].sharers);
     // A side with few lines leaves the rest of its slot as it is. Those sums are never stored.
     const int lines =
         ring.sharers > 1 ? ring.tile_lines : std::min(ring.tile_lines, side.lines.count);
-    ring.boxes = side.along_terms ? ring.sharers : static_cast<int>(parts_of(lines, block_lines));
+    ring.boxes = side.along_terms ? ring.sharers : static_cast<int>(divide_up(lines, block_lines));
     ring.box_lines =
         side.along_terms ? lines / ring.sharers + (side.reuse - 1) * side.shift : block_lines;
     ring.slot_bytes = static_cast<int>(
-        parts_of(ring.boxes * ring.box_lines * box_row_bytes, swizzle_period) * swizzle_period);
+        divide_up(ring.boxes * ring.box_lines * box_row_bytes, swizzle_period) * swizzle_period);
   }
   for (cut.stages = most_stages; cut.stages >= 4; --cut.stages) {
     int end = 0;
@@ -125,7 +126,7 @@ std::optional<HopperTiling> choose_hopper_tiling(const Facts& facts,
       if (turned) std::swap(boxed->sides[0], boxed->sides[1]);
       const int shared = boxed->sides[1].is_window ? 0 : 1;
       const auto blocks_needed =
-          static_cast<int>(parts_of(boxed->sides[1].lines.count, block_lines));
+          static_cast<int>(divide_up(boxed->sides[1].lines.count, block_lines));
       const int widest = std::min(blocks_needed, load.fp8 ? most_blocks_of_fp8 : most_blocks);
       for (int number = 0; number < 4 * widest; ++number) {
         HopperCut cut{.turned = turned, .alternate = number / 2 % 2 == 1};

@@ -72,7 +72,7 @@ const char* tensor_obstacle(const ContractionProblem& problem, const Product& pr
     return "its tiles would be nearly empty";
   }
   const std::int64_t tiles =
-      count(product.batch) * parts_of(rows, chunk_rows) * parts_of(columns, chunk_columns);
+      count(product.batch) * divide_up(rows, chunk_rows) * divide_up(columns, chunk_columns);
   if (std::max({rows, columns, count(product.terms), tiles}) > index_limit) {
     return "it has 2^31 rows, columns or terms";
   }
@@ -81,8 +81,8 @@ const char* tensor_obstacle(const ContractionProblem& problem, const Product& pr
 
 Parts cut_into_parts(std::int64_t steps, std::int64_t wanted, int unit) {
   if (wanted <= 1 || steps <= unit) return {1, static_cast<int>(steps)};
-  const std::int64_t each = parts_of(parts_of(steps, wanted), unit) * unit;
-  return {static_cast<int>(parts_of(steps, each)), static_cast<int>(each)};
+  const std::int64_t each = divide_up(divide_up(steps, wanted), unit) * unit;
+  return {static_cast<int>(divide_up(steps, each)), static_cast<int>(each)};
 }
 
 std::int64_t most_parts(const ContractionProblem& problem, const Product& product) {
@@ -104,8 +104,8 @@ MmaTiling choose_mma_tiling(const Facts& facts, const ContractionProblem& proble
   std::int64_t fewest = std::numeric_limits<std::int64_t>::max();
   // The square tile copies least, so it wins a tie.
   for (const std::array warps : {std::array{2, 2}, std::array{4, 1}, std::array{1, 4}}) {
-    const std::int64_t tiles = count(product.batch) * parts_of(lines[0], warps[0] * warp_lines) *
-                               parts_of(lines[1], warps[1] * warp_lines);
+    const std::int64_t tiles = count(product.batch) * divide_up(lines[0], warps[0] * warp_lines) *
+                               divide_up(lines[1], warps[1] * warp_lines);
     if (tiles * 9 / 8 < fewest) {
       fewest = tiles;
       best.warps = warps;
@@ -113,7 +113,7 @@ MmaTiling choose_mma_tiling(const Facts& facts, const ContractionProblem& proble
   }
   // A multiprocessor holds two work-groups, and a part must be worth the launch that joins them.
   const std::int64_t steps =
-      parts_of(count(product.terms) * size_of(product.a.type), mma_step_bytes);
+      divide_up(count(product.terms) * size_of(product.a.type), mma_step_bytes);
   best.parts = cut_into_parts(steps, std::min({2 * facts.multiprocessors / fewest, steps / 12,
                                                most_parts(problem, product)}));
   return best;

@@ -13,8 +13,6 @@
 
 namespace treadle::detail::gpu::tensor {
 
-using gemm::parts_of;
-
 struct Facts {
   int multiprocessors = 1;
   int local_bytes = 0;  ///< The most that a work-group can ask for.

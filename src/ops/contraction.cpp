@@ -1,6 +1,6 @@
 #include "ops/contraction.hpp"
 
-#include <array>
+#include "ops/math_mode.hpp"
 
 namespace treadle::detail {
 
@@ -50,12 +50,10 @@ void set_forward(ContractionProblem& problem, const PostOps& post_ops, bool src_
 
 std::string tensors_text(const TensorDesc& src, const TensorDesc& weights, const TensorDesc& bias,
                          const TensorDesc& dst, MathMode math) {
-  constexpr std::array modes{"strict", "tf32", "f16", "bf16", "any"};
-  return text(
-      " --dt={}:{}:{}{} --stag={} --wtag={} --dtag={}{}", name(src.dtype()), name(weights.dtype()),
-      name(dst.dtype()), bias.given() ? text(" --bia-dt={}", name(bias.dtype())) : "", src.tag(),
-      weights.is_any() ? "any" : weights.tag(), dst.tag(),
-      math == MathMode::strict ? "" : text(" --attr-fpmath={}", modes[static_cast<int>(math)]));
+  return text(" --dt={}:{}:{}{} --stag={} --wtag={} --dtag={}{}", name(src.dtype()),
+              name(weights.dtype()), name(dst.dtype()),
+              bias.given() ? text(" --bia-dt={}", name(bias.dtype())) : "", src.tag(),
+              weights.is_any() ? "any" : weights.tag(), dst.tag(), math_text(math));
 }
 
 }  // namespace treadle::detail

@@ -1,9 +1,11 @@
 #include "ops/rnn.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "ops/contraction.hpp"
+#include "ops/math_mode.hpp"
 
 namespace treadle::detail {
 namespace {
@@ -230,7 +232,6 @@ std::string network_line(const Op& op, Slots slots, std::string_view options,
   constexpr std::array cells{"VANILLA_RNN", "VANILLA_LSTM", "VANILLA_GRU", "LBR_GRU"};
   constexpr std::array activations{"TANH", "RELU", "LOGISTIC"};
   constexpr std::array directions{"left2right", "right2left", "concat", "sum"};
-  constexpr std::array modes{"strict", "tf32", "f16", "bf16", "any"};
   std::string line = text("--rnn {} --alg={}", options, cells[static_cast<int>(op.cell)]);
   if (op.cell == RnnCell::vanilla) {
     line += text(" --activation={}", activations[static_cast<int>(op.activation)]);
@@ -239,12 +240,11 @@ std::string network_line(const Op& op, Slots slots, std::string_view options,
   line += text(" --direction={}", directions[static_cast<int>(op.direction)]);
   if (op.join_each_layer) line += " --join-each-layer=true";
   if (op.variable_lengths) line += " --variable-lengths=true";
-  if (op.math != MathMode::strict)
-    line += text(" --attr-fpmath={}", modes[static_cast<int>(op.math)]);
+  line += math_text(op.math);
   line += text(" --dt={}:{}", name(op.src_layer.dtype()), name(op.weights_iter.dtype()));
   for (const DType type : types) line += text(":{}", name(type));
-  line += text(" --tag={}:{}:{}", op.src_layer.dense(DType::f32).tag(),
-               op.weights_iter.dense(DType::f32).tag(), output.dense(DType::f32).tag());
+  line += text(" --tag={}:{}:{}", op.src_layer.tag(),
+               op.weights_iter.is_any() ? "any" : op.weights_iter.tag(), output.tag());
 
   std::string without;
   const Arguments arguments = Traits<Op>::arguments(op);
@@ -256,6 +256,12 @@ std::string network_line(const Op& op, Slots slots, std::string_view options,
                                     tensor.ends_with("dst_iter") || tensor == "bias";
     if (may_lack && slots[slot] == nullptr) without += text("+{}", tensor);
   }
+  // States have no tags, and benchdnn's one kind of gap stands for any.
+  const auto is_state_with_gaps = [](const Argument& argument) {
+    const TensorDesc& desc = argument.desc;
+    return desc.rank() == 4 && !desc.same_layout(desc.dense(desc.dtype()));
+  };
+  if (std::ranges::any_of(arguments, is_state_with_gaps)) line += " --trivial-strides=false";
   if (!without.empty()) line += " --without=" + without.substr(1);
   const RnnShape shape = shape_of(op);
   return line + text(" l{}t{}mb{}sic{}slc{}dhc{}", shape.layers, shape.steps, shape.batch,

@@ -264,7 +264,7 @@ class ProductRoutine : public Routine {
             false};
   }
 
-  std::int64_t part_pitch() const { return parts_of(epilogue_.count, quad) * quad; }
+  std::int64_t part_pitch() const { return divide_up(epilogue_.count, quad) * quad; }
 
   Product product_;
   Program epilogue_;

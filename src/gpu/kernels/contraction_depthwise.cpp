@@ -192,7 +192,7 @@ DepthwiseArguments arguments_of(const Product& product, const Strips& strips,
   const int width = strip_width(strips.stride);
   const Extent& pixel = product.rows[0];
   Extents axes = product.rows;
-  axes[0] = {parts_of(pixel.size, width), pixel.a * width, 0, pixel.dst * width};
+  axes[0] = {divide_up(pixel.size, width), pixel.a * width, 0, pixel.dst * width};
   const auto in_bytes = [&](const Extent& axis) {
     return StripAxis{axis.size, axis.a * size_of(product.a.type),
                      axis.dst * size_of(product.dst.type), axis.position};
@@ -210,7 +210,7 @@ DepthwiseArguments arguments_of(const Product& product, const Strips& strips,
     };
     const auto steps_to = [&](std::int64_t coordinate) {
       const std::int64_t distance = field(guard) + coordinate - field(product.origin);
-      return std::min(parts_of(std::max<std::int64_t>(distance, 0), field(step)), end);
+      return std::min(divide_up(std::max<std::int64_t>(distance, 0), field(step)), end);
     };
     begin = steps_to(0);
     end = steps_to(field(product.bounds.sizes));
@@ -239,7 +239,7 @@ DepthwiseArguments arguments_of(const Product& product, const Strips& strips,
       .line_end = static_cast<int>(end),
       .across = {product.bounds.guards - guard, product.bounds.sizes},
       .quads = strips.quads,
-      .channel_tiles = parts_of(group.size, strips.quads * quad),
+      .channel_tiles = divide_up(group.size, strips.quads * quad),
       .strips_per_round = usual_threads / strips.quads,
       .rounds = strips.rounds};
 }
@@ -249,7 +249,7 @@ using Start = void (*)(Queue& queue, const DepthwiseArguments& arguments);
 template <class T, int Taps, int Stride>
 void start(Queue& queue, const DepthwiseArguments& p) {
   launch(queue, DepthwiseKernel<T, Taps, Stride>{p},
-         {.groups = parts_of(p.strips, p.strips_per_round * p.rounds) * p.channel_tiles,
+         {.groups = divide_up(p.strips, p.strips_per_round * p.rounds) * p.channel_tiles,
           .local_bytes = p.local_bytes()});
 }
 

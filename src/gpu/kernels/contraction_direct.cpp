@@ -177,7 +177,7 @@ class DirectRoutine final : public ProductRoutine {
            Kernel{bound, outlet, batches(), static_cast<std::int16_t>(parts()),
                   static_cast<std::uint8_t>(spreading_.spread), spreading_.order,
                   spreading_.terms_inner},
-           {.groups = parts_of(outputs(), usual_threads / spreading_.spread) * parts(),
+           {.groups = divide_up(outputs(), usual_threads / spreading_.spread) * parts(),
             .local_bytes = sizeof(typename Kernel::Local)});
   }
 
@@ -202,7 +202,7 @@ Answer peak_routine(std::int64_t operations, Sum factor) {
 void join_parts(Queue& queue, Outlet outlet, std::int64_t count, std::int64_t parts) {
   const int slice_bits = parts > 64 ? 4 : parts > 16 ? 2 : 0;
   launch(queue, JoinKernel{outlet, count, static_cast<int>(parts), slice_bits},
-         {.groups = parts_of(count, (usual_threads >> slice_bits) * quad),
+         {.groups = divide_up(count, (usual_threads >> slice_bits) * quad),
           .local_bytes = usual_threads * quad * sizeof(float)});
 }
 

@@ -150,7 +150,7 @@ struct TiledKernel {
 
     const Sum a_zero = product.a.zero<Sum>();
     const Sum b_zero = product.b.zero<Sum>();
-    const std::int64_t steps = parts_of(
+    const std::int64_t steps = divide_up(
         product.end_of_part(origin.part) - origin.part * product.terms_per_part, tile_depth);
     // Each step fetches its own tiles while it multiplies those of the step before.
 #pragma unroll 1
@@ -357,8 +357,8 @@ class TiledRoutine final : public ProductRoutine {
     choose_loads(bound.a, p.rows[0], p.terms[0], &Extent::a, others.a);
     choose_loads(bound.b, p.columns, p.terms[0], &Extent::b, others.b);
     constexpr TileShape shape = tile_shapes[Shape];
-    const std::int64_t across = parts_of(bound.columns, shape.columns);
-    const std::int64_t down = parts_of(bound.rows.count, shape.rows);
+    const std::int64_t across = divide_up(bound.columns, shape.columns);
+    const std::int64_t down = divide_up(bound.rows.count, shape.rows);
     const bool by_rows = p.along() == Along::rows;
     const ShortChain chain =
         by_rows ? ShortChain{} : find_short_chain(epilogue(), outlet, bound.columns);

@@ -203,7 +203,7 @@ Answer plan_wgmma_peak(const Planner& planner, const PeakProblem& peak) {
   const int size = element_bytes(*operands);
   const std::int64_t each =
       std::int64_t{4} * block_lines * PeakKernel::columns * box_row_bytes / size;
-  const auto steps = static_cast<int>(parts_of(peak.operations, each * facts.multiprocessors));
+  const auto steps = static_cast<int>(divide_up(peak.operations, each * facts.multiprocessors));
   return routine_of(
       [=](const Call& call) {
         launch(call.queue, PeakKernel{call.scratch_at<std::uint32_t>(0), steps, size},

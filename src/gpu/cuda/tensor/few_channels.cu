@@ -274,7 +274,7 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
         static_cast<int>(phase.tap_step),
         phase.taps,
         patch,
-        parts_of(phase.pixels, extents[i]),
+        divide_up(phase.pixels, extents[i]),
         static_cast<int>(phase.pixels),
         static_cast<int>(extents[i] * phase.pixel_step),
         static_cast<int>(exists ? image.strides()[image.rank() - 1 - i] : 0),
@@ -286,9 +286,9 @@ Answer plan_product(const Facts& facts, const ContractionProblem& problem, const
   kernel.channel_mask =
       std::bit_cast<Pixel>(~std::uint64_t{0} >> 16 * (most_channels - kernel.channels));
   kernel.taps = static_cast<int>(count(product.terms) / kernel.channels);
-  kernel.padded_taps = parts_of(kernel.taps, taps_per_step) * taps_per_step;
+  kernel.padded_taps = divide_up(kernel.taps, taps_per_step) * taps_per_step;
   kernel.patch_pixels = static_cast<int>(patch_pixels);
-  kernel.column_blocks = parts_of(product.columns.size, chunk_columns);
+  kernel.column_blocks = divide_up(product.columns.size, chunk_columns);
   kernel.sample_stride = image.strides()[0];
   kernel.channel_strides[0] = static_cast<int>(image.strides()[1]);
   kernel.channel_strides[1] = static_cast<int>(weights.strides()[problem.weight_axes().a]);

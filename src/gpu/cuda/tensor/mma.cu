@@ -357,13 +357,13 @@ Answer plan_mma_product(const Facts& facts, const ContractionProblem& problem,
     side.origin = is_a ? product.origin : 0;
     side.bounds = gemm::if_both_exist(is_a ? product.bounds : Bounds{});
     side.blocks = tiling.warps[number];
-    side.tiles = parts_of(side.lines.count, side.blocks * warp_lines);
+    side.tiles = divide_up(side.lines.count, side.blocks * warp_lines);
     side.fetch = is_a ? fetch_of_a(product) : fetch_of_b(product);
     groups *= side.tiles;
   }
   kernel.parts = tiling.parts.count;
   kernel.steps =
-      static_cast<int>(parts_of(count(product.terms) * size_of(product.a.type), mma_step_bytes));
+      static_cast<int>(divide_up(count(product.terms) * size_of(product.a.type), mma_step_bytes));
   kernel.steps_per_part = tiling.parts.steps;
 
   auto outflow =
@@ -401,7 +401,7 @@ Answer plan_mma_peak(const Planner&, const PeakProblem& peak) {
   return routine_of(
       [=](const Call& call) {
         launch(call.queue, PeakKernel{call.scratch_at<std::uint32_t>(0), *operands},
-               {.groups = parts_of(peak.operations, each), .threads = threads});
+               {.groups = divide_up(peak.operations, each), .threads = threads});
       },
       sizeof(std::uint32_t));
 }

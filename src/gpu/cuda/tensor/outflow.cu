@@ -63,7 +63,7 @@ std::optional<Outflow> Outflow::of(const ContractionProblem& problem, const Prod
     auto joining = gemm::compact_epilogue(problem, product, product.along());
     if (!joining) return std::nullopt;
     outflow.joining_ = std::move(*joining);
-    epilogue.part_bytes = parts_of(outflow.joining_.count, usual_run) * usual_run * sizeof(float);
+    epilogue.part_bytes = divide_up(outflow.joining_.count, usual_run) * usual_run * sizeof(float);
   } else {
     if (chain.steps.size() > TileEpilogue::max_steps) return std::nullopt;
     outflow.tensors_.push_back(dst.access);

@@ -109,8 +109,6 @@ class Outflow {
   Program joining_;
 };
 
-inline constexpr const char* long_chain = "its chain is too long for the kernel's arguments";
-
 /// The function of a kernel that may have larger arguments and more local memory than portable
 /// ones.
 template <class Kernel>

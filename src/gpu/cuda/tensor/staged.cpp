@@ -14,7 +14,7 @@ TensorDesc padded(const TensorDesc& desc, DType type, int inner, const std::vect
   const int per_unit = unit_bytes / size_of(type);
   Dims strides = desc.dims();
   strides[inner] = 1;
-  std::int64_t stride = parts_of(desc.dims()[inner], per_unit) * per_unit;
+  std::int64_t stride = divide_up(desc.dims()[inner], per_unit) * per_unit;
   for (const int axis : outer) {
     if (axis == inner) continue;
     strides[axis] = stride;
