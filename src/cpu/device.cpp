@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "core/late_calls.hpp"
 #include "cpu/contraction_plan.hpp"
 #include "cpu/lists.hpp"
 
@@ -43,6 +44,10 @@ std::string describe(std::int64_t target, int threads) {
 class CpuQueue final : public Queue {
  public:
   explicit CpuQueue(const Threads& threads) : threads_(threads) {}
+
+  void start(const Routine& routine, const Call& call, bool, void*) override {
+    on_living_thread([&] { routine.run(call); });
+  }
 
   // One long memcpy a thread, so that the C library can choose its way for the size.
   void copy(void* dst, const void* src, std::size_t bytes) override {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "late_calls.hpp"
 #include "memory.hpp"
 #include "request.hpp"
 #include "status.hpp"
@@ -174,10 +173,8 @@ void execute(const_dnnl_primitive_t primitive, dnnl_stream_t stream, int count,
           "the stream is of another engine than the primitive");
   require(count == 0 || (count > 0 && given != nullptr), "nargs is negative or args is null");
   const std::span list(given, count);
-  on_living_thread([&] {
-    if (pd.resizer) return Call(*with_sizes(pd, list), *stream).run(list);
-    Call(pd, *stream).run(list);
-  });
+  if (pd.resizer) return Call(*with_sizes(pd, list), *stream).run(list);
+  Call(pd, *stream).run(list);
 }
 
 }  // namespace treadle::onednn

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <optional>
 
+#include "../core/late_calls.hpp"
 #include "engine.hpp"
-#include "late_calls.hpp"
 #include "recent.hpp"
 #include "status.hpp"
 #include "treadle/ops/matmul.hpp"
@@ -100,7 +100,7 @@ GemmThread& this_thread() {
 /// The body of each of the functions.
 template <class Work>
 dnnl_status_t run_gemm(const Work& work, const char* function = __builtin_FUNCTION()) noexcept {
-  return guarded([&] { on_living_thread(work); }, function);
+  return guarded([&] { detail::on_living_thread(work); }, function);
 }
 
 void integer_gemm(Gemm gemm, const void* a, std::int32_t a_zero_point, const void* b,

@@ -2,10 +2,12 @@
 
 // A thread's `thread_local` objects, the CPU engine's buffers among them, are destroyed before the
 // program's statics are. A call from a static's destructor must not touch them.
+//
+// It stands alone, so that libdnnl can use it for its own.
 
 #include <future>
 
-namespace treadle::onednn {
+namespace treadle::detail {
 
 /// Whether this thread has destroyed the `thread_local` objects of its earlier calls.
 inline bool thread_has_ended() {
@@ -26,4 +28,4 @@ void on_living_thread(const Work& work) {
   work();
 }
 
-}  // namespace treadle::onednn
+}  // namespace treadle::detail
