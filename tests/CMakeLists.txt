@@ -70,6 +70,8 @@ if(TREADLE_SYCL_COMPILER)
       sycl_width_${width} sycl_norm_${width}
       PROPERTIES ENVIRONMENT "CL_CONFIG_CPU_VECTORIZER_MODE=${width};${sycl_cache}-${width}")
   endforeach()
+  # That runtime takes a quarter of an hour to compile these two kernels for 64 lanes.
+  set_property(TEST sycl_norm_64 APPEND PROPERTY ENVIRONMENT TREADLE_TEST_WITHOUT=rows)
 endif()
 
 if(TARGET treadle_dnnl)

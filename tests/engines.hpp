@@ -15,6 +15,12 @@
 
 namespace treadle::test {
 
+/// Options that rule out the entry which `TREADLE_TEST_WITHOUT` names, if it is set.
+inline PlanOptions tested_entries() {
+  const char* without = std::getenv("TREADLE_TEST_WITHOUT");
+  return without != nullptr ? PlanOptions{.exclude = {without}} : PlanOptions{};
+}
+
 /// Runs a test on every instruction set and engine. One that is not there is skipped.
 class OnEachEngine : public testing::TestWithParam<std::string> {
  protected:
@@ -53,7 +59,7 @@ class OnEachEngine : public testing::TestWithParam<std::string> {
   template <class Op, class Test>
   void for_each_plan(const Op& op, const Test& test) const {
     int count = 0;
-    for (const Verdict& verdict : explain(engine(), op)) {
+    for (const Verdict& verdict : explain(engine(), op, tested_entries())) {
       if (!verdict.accepts) continue;
       SCOPED_TRACE(verdict.implementation);
       test(plan(engine(), op, {.only = {verdict.implementation}}));

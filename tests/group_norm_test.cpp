@@ -117,11 +117,11 @@ TEST_P(GroupNormData, GivesTheTrueGradients) {
   const Buffer mean = poisoned<float>(1);
   const Buffer variance = poisoned<float>(1);
   const Buffer y = poisoned<float>(4);
-  plan(engine(), GroupNorm{.src = desc, .epsilon = 0})(stream(),
-                                                       {.src = x.data(),
-                                                        .dst = y.data(),
-                                                        .mean = mean.data<float>(),
-                                                        .variance = variance.data<float>()});
+  plan(engine(), GroupNorm{.src = desc, .epsilon = 0}, tested_entries())(
+      stream(), {.src = x.data(),
+                 .dst = y.data(),
+                 .mean = mean.data<float>(),
+                 .variance = variance.data<float>()});
   EXPECT_EQ(download<float>(mean)[0], 0);
   EXPECT_EQ(download<float>(variance)[0], 5);
 

@@ -54,8 +54,8 @@ class Problems : public OnEachEngine {
       return {on_host || engine().kind() == EngineKind::cpu ? "cpu:map" : "map"};
     }
     std::vector<std::string> names;
-    const auto verdicts =
-        std::visit([&](const auto& op) { return explain(engine(), op); }, problem.op);
+    const auto verdicts = std::visit(
+        [&](const auto& op) { return explain(engine(), op, tested_entries()); }, problem.op);
     for (const Verdict& verdict : verdicts) {
       if (verdict.accepts) names.push_back(verdict.implementation);
     }
