@@ -62,7 +62,7 @@ class OnEachEngine : public testing::TestWithParam<std::string> {
     for (const Verdict& verdict : explain(engine(), op, tested_entries())) {
       if (!verdict.accepts) continue;
       SCOPED_TRACE(verdict.implementation);
-      test(plan(engine(), op, {.only = {verdict.implementation}}));
+      test(plan(engine(), op, {{verdict.implementation}, tested_entries().exclude}));
       ++count;
     }
     EXPECT_GT(count, 0);

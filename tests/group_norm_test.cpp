@@ -152,7 +152,8 @@ TEST_P(GroupNormData, RepeatsItsBitsWithLittleScratch) {
   for (std::size_t i = 0; i < x.size(); ++i) x[i] = std::sin(static_cast<float>(i));
   const Buffer src = upload(x);
   const Buffer dst = poisoned<float>(x.size());
-  const auto norm = plan(engine(), GroupNorm{.src = desc, .groups = 8, .post_ops = {swish()}});
+  const auto norm =
+      plan(engine(), GroupNorm{.src = desc, .groups = 8, .post_ops = {swish()}}, tested_entries());
   EXPECT_LT(norm.scratch_bytes(), desc.bytes() / 16);
   norm(stream(), {.src = src.data(), .dst = dst.data()});
   const std::vector<float> first = download<float>(dst);

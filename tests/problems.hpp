@@ -22,6 +22,8 @@ class Problems : public OnEachEngine {
     for (cli::Case problem : cli::read_suite(file)) {
       if (problem.skip.starts_with("Treadle has no") || (wanted && !wanted(problem))) continue;
       EXPECT_EQ(problem.skip + problem.unsupported, "") << problem.line;
+      for (const std::string& name : tested_entries().exclude)
+        problem.plan_options.exclude.push_back(name);
       for (const std::string& name : accepting(problem)) {
         problem.plan_options.only = {name};
         for (const cli::TrialOptions& options : variants) {

@@ -76,7 +76,7 @@ class TREADLE_API TensorDesc {
                             std::span<const Block> blocks = {});
 
   /// Leaves the layout to the plan, whose `op()` tells what it chose. Matmul, inner product,
-  /// convolution and deconvolution choose; to everything else the tensor is row-major.
+  /// convolution, deconvolution and RNN choose; to everything else the tensor is row-major.
   static TensorDesc any(const Dims& dims, DType dtype);
 
   bool given() const { return given_; }

@@ -19,7 +19,8 @@ class Queue;
 struct ContractionProblem;
 
 /// A layout of a product's second factor: panels of so many columns, in which each column's terms
-/// lie together in runs of so many. With no columns it is plain, and the columns are contiguous.
+/// lie together in runs of so many. With no columns it is plain, and what is contiguous is the
+/// terms if they have runs, and else the columns.
 struct Packing {
   int columns = 0;
   int terms = 1;
