@@ -1,11 +1,15 @@
 // Group normalization with no spatial axes. A group is then a short row, as in layer normalization,
-// and its scale and shift come round again with each sample.
+// and its scale and shift come round again with each sample. Long groups go through
+// layer normalization's direct loops, and the others through blocks of floats.
 
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "core/element.hpp"
 #include "cpu/direct_lines.hpp"
 #include "cpu/norm_tiles.hpp"
+#include "cpu/short_group_kernels.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -22,7 +26,7 @@ struct GroupRowSlots : NormSlots {
 class GroupRowsRoutine final : public Routine {
  public:
   GroupRowsRoutine(const CpuDevice& device, const NormShape& shape, const GroupRowSlots& slots,
-                   std::span<const Argument> tensors)
+                   std::span<const Argument> tensors, NormLayout layout)
       : device_(device),
         shape_(shape),
         slots_(slots),
@@ -35,16 +39,25 @@ class GroupRowsRoutine final : public Routine {
         kernel_(direct_kernel(device.target,
                               is_backward() ? LineKind::norm_gradient : LineKind::normalize,
                               formula_, type_, false)),
+        short_kernels_(short_group_kernels(device.target)),
         streaming_(device.should_stream(bytes_moved(tensors))) {
+    if (shape.group_channels() < least_direct || is_integer(type_) ||
+        !layout.epilogue.steps.empty() || !layout.dst ||
+        layout.dst->sample_stride != shape.channels) {
+      kernel_ = nullptr;
+    }
+    if (kernel_ == nullptr) epilogue_.emplace(device, std::move(layout.epilogue), bytes_moved(tensors));
     if (is_backward()) reserve(tasks() * 2 * pitch() * sizeof(float));
   }
 
-  bool has_kernel() const { return kernel_ != nullptr; }
+  bool has_kernel() const { return kernel_ != nullptr || shape_.group_channels() <= ShortGroups::longest; }
 
   void run(const Call& call) const override {
     const bool sums = is_backward() && (call.slots[slots_.diff_scale] != nullptr ||
                                         call.slots[slots_.diff_shift] != nullptr);
-    device_.threads.run(tasks(), [&](std::int64_t task) { run_task(call, task, sums); });
+    device_.threads.run(tasks(), [&](std::int64_t task) {
+      kernel_ != nullptr ? run_direct(call, task, sums) : run_blocks(call, task, sums);
+    });
     if (!sums) return;
     device_.threads.run(2, [&](std::int64_t output) {
       auto* data = call.get<std::byte>(output == 0 ? slots_.diff_scale : slots_.diff_shift);
@@ -63,16 +76,20 @@ class GroupRowsRoutine final : public Routine {
  private:
   /// Enough that their sums are a small share of the tensor, and few enough not to drift.
   static constexpr std::int64_t task_samples = 64;
+  const std::int64_t least_direct = getenv("LD") ? atoi(getenv("LD")) : 128;
 
   bool is_backward() const { return slots_.diff_dst >= 0; }
   std::int64_t tasks() const { return divide_up(shape_.samples, task_samples); }
   /// With room for the last row's last vector.
   std::int64_t pitch() const { return round_up(shape_.channels, 16) + 16; }
+  float* statistic(const Call& call, int number) const {
+    return call.get<float>(number == 0 ? slots_.mean : slots_.variance);
+  }
   float* sums_of(const Call& call, std::int64_t task, std::int64_t output) const {
     return call.scratch_at<float>(0) + (2 * task + output) * pitch();
   }
 
-  void run_task(const Call& call, std::int64_t task, bool sums) const {
+  void run_direct(const Call& call, std::int64_t task, bool sums) const {
     const std::int64_t first = task * task_samples;
     const std::int64_t size = shape_.group_channels();
     const auto at = [&](int slot) {
@@ -95,8 +112,8 @@ class GroupRowsRoutine final : public Routine {
                   .period = shape_.groups,
                   .streaming = streaming_};
     for (int i = 0; i < 2; ++i) {
-      if (auto* statistic = call.get<float>(i == 0 ? slots_.mean : slots_.variance)) {
-        float* own = statistic + first * shape_.groups;
+      if (float* all = statistic(call, i)) {
+        float* own = all + first * shape_.groups;
         is_backward() ? job.given[i] = own : job.outputs[i] = own;
       }
       if (sums) std::fill_n(job.position_sums[i] = sums_of(call, task, i), pitch(), 0.0F);
@@ -105,34 +122,107 @@ class GroupRowsRoutine final : public Routine {
     if (streaming_) device_.map.fence();
   }
 
+  void run_blocks(const Call& call, std::int64_t task, bool sums) const {
+    const BlockKernels<float>& blocks = device_.map.narrow;
+    const int size = static_cast<int>(shape_.group_channels());
+    Columns parameters(shape_.channels);
+    load_parameter(blocks, call.get<std::byte>(slots_.scale), parameter_type_, 0, shape_.channels,
+                   1, parameters[0]);
+    if (!is_backward()) {
+      load_parameter(blocks, call.get<std::byte>(slots_.shift), parameter_type_, 0, shape_.channels,
+                     0, parameters[1]);
+    }
+    alignas(cache_line) float values[3][ShortGroups::most_elements + 2 * granule];
+    float statistics[2][ShortGroups::most_groups + granule];
+    ShortGroups job{.x = values[0], .dy = values[1], .out = values[2], .count = 0, .size = size,
+                    .epsilon = slots_.epsilon, .mean = statistics[0], .variance = statistics[1],
+                    .scale = parameters[0], .shift = parameters[1], .channel_sums = {},
+                    .channel = 0, .channels = shape_.channels};
+    for (int i = 0; sums && i < 2; ++i) {
+      std::fill_n(job.channel_sums[i] = sums_of(call, task, i), pitch(), 0.0F);
+    }
+    const int most = std::min(ShortGroups::most_groups, ShortGroups::most_elements / size / 4 * 4);
+    const std::int64_t end = std::min((task + 1) * task_samples, shape_.samples) * shape_.groups;
+    for (std::int64_t group = task * task_samples * shape_.groups; group < end; group += most) {
+      job.count = static_cast<int>(std::min<std::int64_t>(most, end - group));
+      job.channel = group % shape_.groups * size;
+      const std::int64_t first = group * size;
+      const int count = job.count * size;
+      const auto load = [&](int slot, float* to) {
+        blocks.load(type_)(call.get<std::byte>(slot) + first * size_of(type_), to, count);
+        blocks.fill(0, to + count, (-job.count & 3) * size + 1);
+      };
+      load(slots_.src, values[0]);
+      if (is_backward()) {
+        load(slots_.diff_dst, values[1]);
+        for (int i = 0; i < 2; ++i) {
+          std::copy_n(statistic(call, i) + group, job.count, statistics[i]);
+          blocks.fill(1, statistics[i] + job.count, 4);
+        }
+        short_kernels_.gradient(job);
+      } else {
+        if (!short_kernels_.normalize(job)) normalize_hard_groups(job);
+        for (int i = 0; i < 2; ++i) {
+          if (float* own = statistic(call, i)) std::copy_n(statistics[i], job.count, own + group);
+        }
+      }
+      epilogue_->for_each_block(call, first, first + count, [&](auto index, auto length) {
+        epilogue_->run(call, index, length, job.out + (index - first));
+      });
+    }
+    epilogue_->finish();
+  }
+
+  /// In double, for data whose squares leave f32's range.
+  static void normalize_hard_groups(const ShortGroups& job) {
+    for (std::int64_t g = 0; g < job.count; ++g) {
+      if (std::isfinite(job.variance[g])) continue;
+      const std::span<const float> x(job.x + g * job.size, job.size);
+      double mean = 0;
+      double variance = 0;
+      for (const float value : x) mean += value;
+      mean /= job.size;
+      for (const float value : x) variance += (value - mean) * (value - mean);
+      variance /= job.size;
+      job.mean[g] = static_cast<float>(mean);
+      job.variance[g] = static_cast<float>(variance);
+      const double factor = 1 / std::sqrt(variance + job.epsilon);
+      for (std::int64_t i = 0, c = (job.channel + g * job.size) % job.channels; i < job.size; ++i, ++c) {
+        job.out[g * job.size + i] =
+            static_cast<float>((x[i] - mean) * factor * job.scale[c] + job.shift[c]);
+      }
+    }
+  }
+
   const CpuDevice& device_;
   NormShape shape_;
   GroupRowSlots slots_;
   DType type_;
   DType parameter_type_;
   LineFormula formula_;
-  DirectKernel kernel_;
+  DirectKernel kernel_;  // Null if the groups go through blocks.
+  ShortGroupKernels short_kernels_;
+  std::optional<Evaluator<float>> epilogue_;
   bool streaming_;
 };
 
 template <class Problem>
 Answer plan_rows(const Planner& planner, const Problem& problem, const GroupRowSlots& slots) {
-  const NormLayout layout = problem.layout();
+  NormLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
-  if (problem.positions != 1 || problem.samples < 2 || problem.group_channels() < 16) {
-    return "it is not a batch of groups of 16 channels or more, with no spatial axes";
+  if (problem.positions != 1 || problem.samples < 2) {
+    return "it is not a batch of groups with no spatial axes";
   }
   const auto is_dense = [&](const NormView& view) {
     return view.sample_stride == problem.channels;
   };
-  if (problem.supplied_statistics || is_integer(problem.desc(problem.src).dtype()) ||
-      !layout.epilogue.steps.empty() || !layout.dst || !is_dense(*layout.dst) ||
-      !is_dense(layout.src) || (slots.diff_dst >= 0 && !is_dense(layout.diff_dst))) {
-    return "it has supplied statistics or post-ops, or is not dense and of one floating-point type";
+  if (problem.supplied_statistics || !is_dense(layout.src) ||
+      (slots.diff_dst >= 0 && !is_dense(layout.diff_dst))) {
+    return "it has supplied statistics, or an input is not dense";
   }
-  auto routine =
-      std::make_unique<GroupRowsRoutine>(device_of(planner), problem, slots, problem.tensors);
-  if (!routine->has_kernel()) return "this instruction set has no such loops";
+  auto routine = std::make_unique<GroupRowsRoutine>(device_of(planner), problem, slots,
+                                                    problem.tensors, std::move(layout));
+  if (!routine->has_kernel()) return "its groups are long, and no direct loop serves them";
   return {std::move(routine)};
 }
 

@@ -60,27 +60,43 @@ class TiledWindow final : public Routine {
     const bool selects = plan_.fold == Fold::select;
     const BoxReader saved = selects ? input_reader(device_, call, indices_, plan_.shape) : src;
     TileFolder folder(plan_);
-    TileBuffer<most_tile_inputs> in;
-    TileBuffer<most_tile_inputs> indices;
+    // Shortcuts read a little before their inputs.
+    TileBuffer<granule + most_tile_inputs> buffers[2];
+    float* const in = buffers[0].values + granule;
+    float* const indices = buffers[1].values + granule;
     TileBuffer<most_tile_outputs> out;
     window::Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const window::Box box = std::exchange(next, walk_.after(next));
       const window::Box& read = folder.aim(box);
       if (tile + 1 < end) folder.expect(call, next, src, dst_);
+      if (plan_.shortcut == FoldPlan::Shortcut::pixels) {
+        run_pixels(call, folder, box, folder.fetch(src, in), out.values);
+        continue;
+      }
       float* const target = folder.spills() ? nullptr : dst_.target(call, box);
       const void* numbers = nullptr;
       if (selects && plan_.in_place) {
         numbers = saved.data + offset_of(read, saved.pitches);
       } else if (selects) {
-        numbers = saved.read(read, indices.values);
+        numbers = saved.read(read, indices);
       }
-      folder.run(folder.fetch(src, in.values), target != nullptr ? target : out.values, numbers,
-                 indices.values, target != nullptr && dst_.cached() == nullptr);
+      folder.run(folder.fetch(src, in), target != nullptr ? target : out.values, numbers,
+                 indices, target != nullptr && dst_.cached() == nullptr);
       if (target == nullptr) dst_.write(call, box, out.values);
-      if (index_store_) index_store_->write(call, box, indices.values);
+      if (index_store_) index_store_->write(call, box, indices);
     }
     dst_.finish();
+  }
+
+  void run_pixels(const Call& call, TileFolder& folder, const window::Box& box, const float* in,
+                  float* buffer) const {
+    if (float* dst = dst_.direct(call)) {
+      return folder.run_pixels(in, dst + offset_of(box, dst_.pitches()),
+                               dst_.pitches()[window::height]);
+    }
+    folder.run_pixels(in, buffer, box.pitch(window::height));
+    dst_.write(call, box, buffer);
   }
 
   const CpuDevice& device_;
@@ -100,6 +116,7 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
+  plan.choose_shortcut();
   const std::optional<window::Tile> tile = plan.choose_tile(
       problem.desc(problem.src).dtype() == DType::f32 &&
       (problem.fold != Fold::select || problem.desc(problem.indices).dtype() == DType::u8));

@@ -50,7 +50,7 @@ BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
 const float* BoxReader::read(const Box& box, float* buffer) const {
   if (type == DType::f32 && is_contiguous(box, pitches)) {
     const std::int64_t offset = offset_of(box, pitches);
-    if (offset + box.elements() + granule <= size)
+    if (offset >= granule && offset + box.elements() + granule <= size)
       return reinterpret_cast<const float*>(data) + offset;
   }
   for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
@@ -92,6 +92,7 @@ void BoxWriter::write(const Call& call, const Box& box, const float* values) con
 
 FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fold, float initial)
     : kernels(window_kernels(device.target)),
+      narrow_kernels(narrow_window_kernels(device.target)),
       shape(shape),
       fold(fold),
       initial(initial),
@@ -110,6 +111,40 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
   }
 }
 
+void FoldPlan::choose_shortcut() {
+  if (wide || getenv("NOSHORT")) return;
+  const window::Mapping& across = shape[width];
+  const std::int64_t all_channels = shape[channels].outputs();
+  const std::int64_t row = across.outputs() * all_channels;
+  const auto keeps_size = [&](const window::Mapping& axis, std::int64_t pitch) {
+    return axis.src_size == axis.dst_size && axis.scale == 1 && axis.divisor == 1 &&
+           extent(axis) <= ShiftTable::most_taps && (axis.high - axis.low) % axis.dilation == 0 && axis.low <= 0 && axis.high >= 0 &&
+           std::max(-axis.low, axis.high) <= (granule - kernels.lanes) / pitch;
+  };
+  // A window of nothing but padding has no tap to name.
+  const auto has_taps = [](const window::Mapping& axis) {
+    return axis.backward || (axis.dilation == 1 && axis.taps(0).count > 0 &&
+                             axis.taps(axis.outputs() - 1).count > 0);
+  };
+  if (window::is_indexed(fold)) {
+    if (all_channels == 1 && across.scale == 2 && across.divisor == 1 && across.dilation == 1 &&
+        extent(across) >= 2 && extent(across) <= 3 && across.low >= -2 && across.low <= 0 &&
+        (across.dst_size - 1) * 2 + across.high >= across.src_size - 3 &&
+        std::ranges::all_of(shape.axes, has_taps)) {
+      shortcut = Shortcut::pairs;
+    }
+  } else if (all_channels >= 3 && all_channels <= PixelTable::most_channels &&
+             across.scale != across.divisor &&
+             window::most_taps(across) <= PixelTable::most_taps) {
+    shortcut = Shortcut::pixels;
+    lanes_first = false;
+  } else if ((fold == Fold::max || shape.divides()) && shape[depth].is_identity() &&
+             row * shape[height].outputs() <= ShiftTable::largest_plane &&
+             keeps_size(shape[height], row) && keeps_size(across, all_channels)) {
+    shortcut = Shortcut::planes;
+  }
+}
+
 bool FoldPlan::holds(const Tile& tile) const {
   const std::int64_t rows = tile.output_rows();
   const std::int64_t column_taps = window::most_taps(shape[width]);
@@ -119,6 +154,7 @@ bool FoldPlan::holds(const Tile& tile) const {
       (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
     return false;
   }
+  if (shortcut == Shortcut::pixels) return tile.input_row_size() + granule <= most_tile_inputs;
   const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
                   (lanes_first ? tile.input_rows() * tile.output_row_size()
@@ -143,17 +179,22 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     return window::choose_tile(
         shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
   };
-  in_place = wide && is_f32;
+  const bool pixels = shortcut == Shortcut::pixels;
+  in_place = (wide || pixels) && is_f32;
   if (in_place) {
     const std::optional<Tile> tile = choose();
     if (tile && window::has_short_offsets(shape, *tile) &&
-        (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes) {
+        (pixels || (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes)) {
       return tile;
     }
     in_place = false;
   }
   const std::optional<Tile> tile = choose();
-  if (!tile || wide || lanes_first || tile->outputs[width] == shape[width].outputs()) return tile;
+  const auto is_whole = [&](int axis) { return tile->outputs[axis] == shape[axis].outputs(); };
+  if (shortcut == Shortcut::planes && !(tile && is_whole(height) && is_whole(width))) {
+    shortcut = Shortcut::none;
+  }
+  if (!tile || wide || pixels || lanes_first || is_whole(width)) return tile;
   // Rows that are cut anyway are cut shorter, so that enough of them share a vector's taps.
   constexpr std::int64_t enough_rows = 16;
   return choose(std::min(enough_rows, shape[height].outputs())).value_or(*tile);
@@ -194,10 +235,62 @@ const Box& TileFolder::aim(const Box& out) {
         plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : folded.pitch(axis);
     if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
   }
+  if (takes_planes()) {
+    if (planes_.size == 0) list_planes();
+    return in_;
+  }
   if (!same_rows) list_rows();
-  if (!same_columns) list_columns();
-  if (!same_columns) plan_.wide ? join_columns() : list_lanes();
+  if (same_columns || takes_pairs()) return in_;
+  list_columns();
+  if (plan_.wide) {
+    join_columns();
+  } else {
+    plan_.shortcut == FoldPlan::Shortcut::pixels ? list_pixels() : list_lanes();
+  }
   return in_;
+}
+
+bool TileFolder::takes_pairs() const {
+  return plan_.shortcut == FoldPlan::Shortcut::pairs &&
+         out_.count[width] >= (plan_.fold == Fold::select ? 2 : 1) * plan_.kernels.lanes;
+}
+
+bool TileFolder::takes_planes() const { return plan_.shortcut == FoldPlan::Shortcut::planes; }
+
+void TileFolder::list_pixels() {
+  pixels_.size = columns_.size;
+  pixels_.channels = out_.count[channels];
+  pixels_.count = 1;
+  for (const TapLine& line : columns_.used()) pixels_.count = std::max(pixels_.count, line.count);
+  for (int w = 0, next = 0; w < columns_.size; ++w) {
+    const TapLine& line = columns_.lines[w];
+    pixels_.denominators[w] = line.denominator;
+    for (int k = 0; k < pixels_.count; ++k) {
+      pixels_.taps[next++] =
+          k < line.count ? columns_.taps[line.first + k] : window::Tap{PixelTable::absent, 1};
+    }
+  }
+}
+
+void TileFolder::list_planes() {
+  planes_.size = out_.pitch(depth);
+  const int room = planes_.size + plan_.kernels.lanes;
+  std::fill_n(planes_.denominators, room, 1.0F);
+  for (const int axis : {height, width}) {
+    const window::Mapping& along = plan_.shape[axis];
+    ShiftTable& table = planes_.axes[axis - height];
+    const int pitch = out_.pitch(axis);
+    table.count = static_cast<int>(extent(along));
+    for (int i = 0; i < room; ++i) {
+      const int position = i / pitch % out_.count[axis];
+      planes_.denominators[i] *= static_cast<float>(along.denominator(position));
+      for (int k = 0; k < table.count; ++k) {
+        const auto shift = static_cast<int>(along.low + k * along.dilation);
+        table.offsets[k] = shift * pitch;
+        table.present[k][i] = position + shift >= 0 && position + shift < along.src_size ? -1 : 0;
+      }
+    }
+  }
 }
 
 void TileFolder::list_rows() {
@@ -223,7 +316,7 @@ void TileFolder::list_rows() {
   for (int i = taps; i < taps * out_.count[planes]; ++i) {
     rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
   }
-  if (!plan_.wide && !plan_.lanes_first) group_rows();
+  if (!plan_.wide && !plan_.lanes_first && !takes_pairs()) group_rows();
 }
 
 void TileFolder::group_rows() {
@@ -352,7 +445,7 @@ const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
 
 void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
                         const BoxWriter& dst) {
-  if (plan_.in_place) return;  // Its loops read long runs, and asking twice slows them.
+  if (plan_.in_place && plan_.wide) return;  // Its loops read long runs, and asking twice slows them.
   const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
     for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
       lookahead_.add(data + offset * size, std::int64_t{length} * size);
@@ -366,33 +459,56 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
   add(in, src.pitches, src.data, size_of(src.type));
   // The loops along channels and whole rows ask for what follows the outputs themselves.
   const bool follows =
-      (plan_.wide || plan_.folds_rows_apart()) && is_contiguous(out, dst.pitches());
+      (plan_.wide || plan_.folds_rows_apart()) && plan_.shortcut == FoldPlan::Shortcut::none && is_contiguous(out, dst.pitches());
   if (const Access* cached = follows ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
 
 bool TileFolder::spills() const {
-  return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
+  return !takes_planes() && out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
+}
+
+FoldJob TileFolder::job_of(const float* in, float* out) {
+  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
+  return {.in = in,
+          .in_indices = nullptr,
+          .out = out,
+          .out_indices = nullptr,
+          .rows = &rows_,
+          .lookahead = &lookahead_,
+          .coming = out + lead,
+          .initial = plan_.initial,
+          .divides = plan_.shape.divides(),
+          .has_small_denominators = plan_.has_small_denominators,
+          .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
+          .streams = false};
+}
+
+void TileFolder::run_pixels(const float* in, float* out, std::int64_t out_pitch) {
+  plan_.narrow_kernels.fold_pixels(plan_.fold, job_of(in, out), pixels_, in_.pitch(height),
+                                   out_pitch, half_folded_.values + granule);
 }
 
 void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
-  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
-  FoldJob job{.in = in,
-              .in_indices = in_indices,
-              .out = out,
-              .out_indices = out_indices,
-              .rows = &rows_,
-              .lookahead = &lookahead_,
-              .coming = out + lead,
-              .initial = plan_.initial,
-              .divides = plan_.shape.divides(),
-              .has_small_denominators = plan_.has_small_denominators,
-              .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
-              .streams = streams};
+  FoldJob job = job_of(in, out);
+  job.in_indices = in_indices;
+  job.out_indices = out_indices;
+  job.streams = streams;
   Fold fold = plan_.fold;
+  if (takes_planes()) {
+    return plan_.narrow_kernels.fold_planes(fold, job, planes_, out_.elements(),
+                                            half_folded_.values + granule);
+  }
+  if (takes_pairs()) {
+    const window::Mapping& across = plan_.shape[width];
+    const std::int64_t start = across.backward
+                                   ? out_.start[width] - across.low - 2 * in_.start[width]
+                                   : 2 * out_.start[width] + across.low - in_.start[width];
+    return plan_.narrow_kernels.fold_pairs(fold, job, {static_cast<int>(extent(across)), static_cast<int>(start), in_.count[width], out_.count[width]});
+  }
   if (plan_.wide) {
     lookahead_.spread_over(rows_.size * columns_.size);
     return kernels.fold_channels(fold, job, columns_, out_.count[channels]);

@@ -7,7 +7,7 @@
 
 #include "core/window_problem.hpp"
 #include "cpu/evaluator.hpp"
-#include "cpu/window_kernels.hpp"
+#include "cpu/narrow_window_kernels.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -51,7 +51,7 @@ void for_each_run(const window::Box& box, const BoxPitches& pitches, const Visit
 struct BoxReader {
   BoxReader(const CpuDevice& device, const void* data, DType type, const BoxPitches& pitches,
             std::int64_t size);
-  /// In the array itself if it can be, or else copied to `buffer`.
+  /// In the array itself if it has a granule on either side there, or else copied to `buffer`.
   const float* read(const window::Box& box, float* buffer) const;
 
   const std::byte* data;
@@ -95,8 +95,13 @@ class BoxWriter {
 
 /// How a problem's tiles are folded.
 struct FoldPlan {
+  /// Which of the `NarrowWindowKernels` takes the tiles that it can.
+  enum class Shortcut : std::uint8_t { none, pixels, pairs, planes };
+
   FoldPlan(const CpuDevice& device, const window::Shape& shape, window::Fold fold, float initial);
 
+  /// Comes before `choose_tile`. The caller's input buffers then need a granule before them.
+  void choose_shortcut();
   /// Whether the tables and buffers have room for such a tile.
   bool holds(const window::Tile& tile) const;
   /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs and
@@ -111,6 +116,8 @@ struct FoldPlan {
   }
 
   WindowKernels kernels;
+  NarrowWindowKernels narrow_kernels;
+  Shortcut shortcut = Shortcut::none;
   window::Shape shape;
   window::Fold fold;
   float initial;
@@ -139,8 +146,15 @@ class TileFolder {
   bool spills() const;
   void run(const float* in, float* out, const void* in_indices = nullptr,
            float* out_indices = nullptr, bool streams = false);
+  /// In place of `run`, if the plan's shortcut is `pixels`. Rows of outputs may lie apart.
+  void run_pixels(const float* in, float* out, std::int64_t out_pitch);
 
  private:
+  FoldJob job_of(const float* in, float* out);
+  bool takes_pairs() const;
+  bool takes_planes() const;
+  void list_pixels();
+  void list_planes();
   bool moves_by_planes(const window::Box& out) const;
   bool has_same_taps(int axis, const window::Box& out) const;
   void list_rows();
@@ -156,6 +170,8 @@ class TileFolder {
   TapTable rows_;
   TapTable columns_;
   LaneTable lanes_;
+  PixelTable pixels_;
+  SmallPlanes planes_;
   Lookahead lookahead_;
   TileBuffer<most_tile_inputs> half_folded_;
 };

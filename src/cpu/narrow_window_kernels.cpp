@@ -1,0 +1,272 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/narrow_window_kernels.cpp"
+#include "cpu/narrow_window_kernels.hpp"
+
+#include <hwy/foreach_target.h>
+
+#include "cpu/runs-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using window::Fold;
+using window::Tap;
+
+constexpr int lanes = Real::lanes;
+
+template <int Most, class Visit>
+TREADLE_MATH void with_taps(int count, const Visit& visit) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_taps<Most - 1>(count, visit);
+  }
+  visit(Constant<Most>{});
+}
+
+/// One more tap of a sum, or of a maximum in which NaN wins.
+template <Fold F, class V>
+TREADLE_MATH V folded(V value, V x, float weight) {
+  if constexpr (F == Fold::sum) {
+    return hn::MulAdd(x, hn::Set(hn::DFromV<V>(), weight), value);
+  } else {
+    return hn::IfThenElse(hn::Or(hn::Gt(x, value), hn::IsNaN(x)), x, value);
+  }
+}
+
+/// out = the fold of `size` elements at each tap
+template <Fold F>
+TREADLE_MATH void fold_down(const FoldJob& job, std::span<const Tap> taps, int size, float* out) {
+  const auto fold = [&](auto vectors, std::int64_t at, auto read) TREADLE_LAMBDA {
+    constexpr int count = decltype(vectors)::value;
+    Real all[count];
+    for (Real& value : all) value = job.initial;
+    for (const Tap tap : taps) {
+      HWY_UNROLL(8)
+      for (int u = 0; u < count; ++u) {
+        all[u] = folded<F>(all[u].v, read(job.in + tap.offset + at + u * lanes).v, tap.value);
+      }
+    }
+    HWY_UNROLL(8)
+    for (int u = 0; u < count; ++u) all[u].store(out + at + u * lanes);
+  };
+  std::int64_t at = 0;
+  for (; at + 8 * lanes <= size; at += 8 * lanes) fold(Constant<8>{}, at, WholeVector{});
+  for (; at < size; at += lanes) fold(Constant<1>{}, at, PartVector{size - at});
+}
+
+template <Fold F, int Count, bool Divides>
+HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& columns, int row_inputs,
+                                  std::int64_t out_pitch, float* between) {
+  constexpr std::int64_t step = 16;  // Pixels for each step of the lookahead.
+  const FoldJob job = shared;        // A copy, which a store can't change.
+  const hn::Full128<float> tag;
+  const std::int64_t last = columns.size - 1;
+  const std::int64_t channels = columns.channels;
+  hn::StoreU(hn::Set(tag, F == Fold::sum ? -0.0F : -infinity), tag, between + PixelTable::absent);
+  job.lookahead->spread_over(job.rows->size * static_cast<int>(last / step + 1));
+  for (int r = 0; r < job.rows->size; ++r) {
+    const TapLine row = job.rows->lines[r];
+    fold_down<F>(job, job.rows->taps_of(row), row_inputs, between);
+    const auto pixel = [&](std::int64_t w) TREADLE_LAMBDA {
+      auto value = hn::Set(tag, job.initial);
+      HWY_UNROLL(4)
+      for (int k = 0; k < Count; ++k) {
+        const Tap& tap = columns.taps[w * Count + k];
+        value = folded<F>(value, hn::LoadU(tag, between + tap.offset), tap.value);
+      }
+      if constexpr (!Divides) return value;
+      return hn::Div(value,
+                     hn::Mul(hn::Set(tag, columns.denominators[w]), hn::Set(tag, row.denominator)));
+    };
+    // Each pixel overwrites the spare lane of the one before.
+    float* out = job.out + r * out_pitch;
+    std::int64_t w = 0;
+    for (; w + step <= last; w += step) {
+      job.lookahead->step();
+      HWY_UNROLL(16)
+      for (int i = 0; i < step; ++i, out += channels) hn::StoreU(pixel(w + i), tag, out);
+    }
+    job.lookahead->step();
+    for (; w < last; ++w, out += channels) hn::StoreU(pixel(w), tag, out);
+    hn::StoreN(pixel(last), tag, out, channels);
+  }
+}
+
+void fold_pixels(Fold fold, const FoldJob& job, const PixelTable& columns, int row_inputs,
+                 std::int64_t out_pitch, float* between) {
+  with_taps<PixelTable::most_taps>(columns.count, [&](auto taps) TREADLE_LAMBDA {
+    constexpr int count = decltype(taps)::value;
+    const auto rows = fold == Fold::max ? &fold_pixel_rows<Fold::max, count, false>
+                      : job.divides     ? &fold_pixel_rows<Fold::sum, count, true>
+                                        : &fold_pixel_rows<Fold::sum, count, false>;
+    rows(job, columns, row_inputs, out_pitch, between);
+  });
+}
+
+/// The largest so far, and its tap's number. The first of equal values stays, as does a NaN.
+struct Largest {
+  Real value;
+  Real number;
+
+  TREADLE_MATH void take(Real x, Real tap) {
+    const Real::Mask stays = (x <= value) | is_nan(value);
+    value = select(stays, value, x);
+    number = select(stays, number, tap);
+  }
+};
+
+TREADLE_MATH Real lane_numbers() { return hn::Iota(FloatTag(), 0); }
+
+TREADLE_MATH Real::Mask is_within(Real position, int size) {
+  return (position >= 0.0F) & (position < static_cast<float>(size));
+}
+
+template <int Taps>
+HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns) {
+  const FoldJob job = shared;
+  const FloatTag tag;
+  for (const TapLine row : job.rows->used()) {
+    job.lookahead->step();
+    const std::span<const Tap> down = job.rows->taps_of(row);
+    const auto fold = [&](auto at_edge, int place, int start) TREADLE_LAMBDA {
+      const Real position = multiply_add(lane_numbers(), 2.0F, static_cast<float>(start));
+      const auto column = [&](Real x, float k) TREADLE_LAMBDA {
+        return at_edge ? select(is_within(position + k, columns.inputs), x, Real(-infinity)) : x;
+      };
+      // Padding never wins, but a window of -inf must name its first tap that is no padding.
+      const Real first = at_edge ? at_least(-position, Real(0.0F)) : Real(0.0F);
+      const auto across = [&](Tap tap) TREADLE_LAMBDA {
+        const float* in = job.in + tap.offset + start;
+        const auto low = hn::LoadU(tag, in);
+        const auto high = hn::LoadU(tag, in + lanes);
+        Largest best{column(hn::ConcatEven(tag, high, low), 0), first};
+        best.take(column(hn::ConcatOdd(tag, high, low), 1), 1.0F);
+        if constexpr (Taps == 3) {
+          const Real x = hn::ConcatOdd(tag, hn::LoadU(tag, in + lanes + 1), hn::LoadU(tag, in + 1));
+          best.take(column(x, 2), 2.0F);
+        }
+        return Largest{best.value, best.number + tap.value};
+      };
+      Largest best = across(down[0]);
+      for (const Tap tap : down.subspan(1)) {
+        const Largest next = across(tap);
+        best.take(next.value, next.number);
+      }
+      best.value.store(job.out + row.place + place);
+      best.number.store(job.out_indices + row.place + place);
+    };
+    for (int next = 0; next < columns.outputs; next += lanes) {
+      const int place = std::min(next, columns.outputs - lanes);  // The last vector overlaps.
+      const int start = columns.start + 2 * place;
+      start < 0 || start + 2 * lanes + Taps - 2 > columns.inputs
+          ? fold(std::true_type{}, place, start)
+          : fold(std::false_type{}, place, start);
+    }
+  }
+}
+
+/// Every other output is the middle of one window. Those between start a window, and may end the
+/// one before.
+HWY_NOINLINE void select_pairs(const FoldJob& shared, PairedColumns columns) {
+  const FoldJob job = shared;
+  const auto* saved = static_cast<const float*>(job.in_indices);
+  const float third = columns.taps == 3 ? 2 : not_a_number;
+  for (const TapLine row : job.rows->used()) {
+    job.lookahead->step();
+    const auto fold = [&](auto is_odd, int place) TREADLE_LAMBDA {
+      const int before = ((columns.start + place + 1) >> 1) - 1;
+      const Real position = lane_numbers() + static_cast<float>(before);
+      const Real::Mask has[] = {is_within(position, columns.inputs),
+                                is_within(position + 1.0F, columns.inputs)};
+      Real middles = job.initial;
+      Real ends = job.initial;
+      for (const Tap tap : job.rows->taps_of(row)) {
+        const auto term = [&](int window, float k) TREADLE_LAMBDA {
+          const std::int64_t at = std::int64_t{tap.offset} + before + window;
+          const auto chosen = Real::load(saved + at) - tap.value == k;
+          return Real(hn::IfThenElseZero(chosen.m, Real::load(job.in + at).v));
+        };
+        middles = middles + term(is_odd ? 0 : 1, 1);
+        ends = ends + Real(hn::IfThenElseZero(has[0].m, term(0, third).v)) +
+               Real(hn::IfThenElseZero(has[1].m, term(1, 0).v));
+      }
+      middles = hn::IfThenElseZero(has[is_odd ? 0 : 1].m, middles.v);
+      hn::StoreInterleaved2((is_odd ? middles : ends).v, (is_odd ? ends : middles).v, FloatTag(),
+                            job.out + row.place + place);
+    };
+    for (int next = 0; next < columns.outputs; next += 2 * lanes) {
+      const int place = std::min(next, columns.outputs - 2 * lanes);
+      (columns.start + place) % 2 != 0 ? fold(std::true_type{}, place)
+                                       : fold(std::false_type{}, place);
+    }
+  }
+}
+
+void fold_pairs(Fold fold, const FoldJob& job, PairedColumns columns) {
+  job.lookahead->spread_over(job.rows->size);
+  if (fold == Fold::select) return select_pairs(job, columns);
+  columns.taps == 3 ? largest_of_pairs<3>(job, columns) : largest_of_pairs<2>(job, columns);
+}
+
+/// `denominators` may be null.
+template <Fold F, int Count>
+HWY_NOINLINE void fold_shifted(const FoldJob& shared, const ShiftTable& table, int plane, int count,
+                               const float* denominators) {
+  constexpr int step = 16 * lanes;  // Elements for each step of the lookahead.
+  const FoldJob job = shared;
+  const float* in[Count];
+  for (int k = 0; k < Count; ++k) in[k] = job.in + table.offsets[k];
+  const int advance = lanes % plane;
+  std::int64_t phase = 0;
+  const auto next = [&](std::int64_t at) TREADLE_LAMBDA {
+    Real value = job.initial;
+    HWY_UNROLL(5)
+    for (int k = 0; k < Count; ++k) {
+      const auto present = from_bits(hn::LoadU(IntTag(), table.present[k] + phase)).v;
+      const auto x = Real::load(in[k] + at).v;
+      value = F == Fold::sum ? value + Real(hn::And(present, x))
+                             : Real(folded<F>(value.v, hn::IfVecThenElse(present, x, value.v), 1));
+    }
+    if (F == Fold::sum && denominators != nullptr) value = value / Real::load(denominators + phase);
+    phase += advance;
+    if (phase >= plane) phase -= plane;
+    return value;
+  };
+  std::int64_t at = 0;
+  for (; at + lanes <= count; at += lanes) {
+    if (at % step == 0) job.lookahead->step();
+    next(at).store(job.out + at);
+  }
+  if (at < count) store_results(next(at), job.out + at, count - at);
+}
+
+void fold_planes(Fold fold, const FoldJob& job, const SmallPlanes& planes, int count,
+                 float* between) {
+  job.lookahead->spread_over(count / (8 * lanes) + 1);
+  for (int axis = 0; axis < 2; ++axis) {
+    FoldJob pass = job;
+    axis == 0 ? pass.out = between : pass.in = between;
+    with_taps<ShiftTable::most_taps>(planes.axes[axis].count, [&](auto taps) TREADLE_LAMBDA {
+      constexpr int n = decltype(taps)::value;
+      (fold == Fold::max ? fold_shifted<Fold::max, n> : fold_shifted<Fold::sum, n>)(
+          pass, planes.axes[axis], planes.size, count, axis == 0 ? nullptr : planes.denominators);
+    });
+  }
+}
+
+}  // namespace
+
+NarrowWindowKernels make_narrow_window_kernels() { return {fold_pixels, fold_pairs, fold_planes}; }
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace treadle::detail::cpu {
+
+NarrowWindowKernels narrow_window_kernels(std::int64_t target) {
+  return TREADLE_FOR_TARGET(target, make_narrow_window_kernels)();
+}
+
+}  // namespace treadle::detail::cpu
+#endif
