@@ -17,17 +17,18 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   const DType type = plan.whole[LineSlots::x].type;
   const auto is_alike = [&](SideTensor tensor) { return tensor.slot < 0 || tensor.type == type; };
   const auto is_f32 = [](SideTensor tensor) { return tensor.type == DType::f32; };
-  if (t.is_turned() || is_integer(type) || plan.whole[LineSlots::extra].slot >= 0 ||
-      !std::ranges::all_of(plan.whole, is_alike)) {
+  if (t.form == LineTiling::Form::turned_to_columns || is_integer(type) ||
+      plan.whole[LineSlots::extra].slot >= 0 || !std::ranges::all_of(plan.whole, is_alike)) {
     return;
   }
   const bool has_dy = problem.kind == LineKind::norm_gradient && !formula_.supplied_statistics;
   const auto activation = FusedActivation::of(problem.chain);
   if ((problem.kind == LineKind::normalize || has_dy) && !formula_.by_position && activation) {
-    writer_ = norm_kernels(device.target, type).writer(t.in_columns(), has_dy, activation->kind);
+    writer_ = norm_kernels(device.target, type)
+                  .writer(t.form != LineTiling::Form::rows, has_dy, activation->kind);
     alpha_ = activation->alpha;
   }
-  if (t.is_shared() || !problem.chain.empty() || formula_.supplied_statistics ||
+  if (t.is_turned() || t.is_shared() || !problem.chain.empty() || formula_.supplied_statistics ||
       inputs_[2].slot >= 0 || !std::ranges::all_of(inputs_, is_f32) ||
       !std::ranges::all_of(outputs_, is_f32)) {
     return;
@@ -90,13 +91,45 @@ bool DirectLines::run_columns(const Call& call, Range lines) const {
 }
 
 void DirectLines::apply(const Call& call, Range lines, Range positions, LineArrays factors) const {
+  if (plan_.tiling.is_turned()) return apply_joined(call, lines, positions, factors);
   const DirectJob job = job_of(call, lines, positions);
   const bool columns = plan_.tiling.in_columns();
-  const Affine k = plan_.whole[LineSlots::dy].slot >= 0
-                       ? Affine{factors[0], factors[1], factors[2], factors[3]}
-                       : Affine{factors[0], factors[1], factors[1], factors[2]};
   writer_({job.x, job.dy, job.dst, job.dst_pitch, columns ? job.positions : job.lines,
-           columns ? job.lines : job.positions, k, alpha_, job.streaming});
+           columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming});
+}
+
+Affine DirectLines::affine_of(LineArrays factors) const {
+  return plan_.whole[LineSlots::dy].slot >= 0
+             ? Affine{factors[0], factors[1], factors[2], factors[3]}
+             : Affine{factors[0], factors[1], factors[1], factors[2]};
+}
+
+void DirectLines::apply_joined(const Call& call, Range lines, Range positions,
+                               LineArrays factors) const {
+  const std::int64_t joined = std::min<std::int64_t>(positions.count, granule);
+  const std::int64_t pitch = (lines.count + 1) * granule;
+  const LineArrays repeated{direct_memory.get(4 * pitch), pitch};
+  for (int array = 0; array < 4; ++array) {
+    for (std::int64_t i = 0; i < joined * lines.count; i += lines.count) {
+      for (std::int64_t c = 0; c < lines.count; ++c) repeated[array][i + c] = factors[array][c];
+    }
+  }
+  const auto write = [&](std::int64_t first, std::int64_t rows, std::int64_t width) {
+    const DirectJob job = job_of(call, lines, {positions.first + first, rows * width});
+    const std::int64_t columns = width * lines.count;
+    writer_({{job.x.data, columns},
+             {job.dy.data, columns},
+             job.dst,
+             columns,
+             rows,
+             columns,
+             affine_of(repeated),
+             alpha_,
+             job.streaming});
+  };
+  const std::int64_t rest = positions.count % joined;
+  write(0, positions.count / joined, joined);
+  if (rest > 0) write(positions.count - rest, 1, rest);
 }
 
 }  // namespace treadle::detail::cpu

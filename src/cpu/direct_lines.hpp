@@ -63,6 +63,9 @@ class DirectLines {
 
  private:
   DirectJob job_of(const Call& call, Range lines, Range positions) const;
+  Affine affine_of(LineArrays factors) const;
+  /// A few dense columns need no turning: many positions make one row, with the factors repeated.
+  void apply_joined(const Call& call, Range lines, Range positions, LineArrays factors) const;
 
   const TilePlan& plan_;
   LineFormula formula_;

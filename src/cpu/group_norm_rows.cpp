@@ -41,22 +41,33 @@ class GroupRowsRoutine final : public Routine {
                               formula_, type_, false)),
         short_kernels_(short_group_kernels(device.target)),
         streaming_(device.should_stream(bytes_moved(tensors))) {
-    if (shape.group_channels() < least_direct || is_integer(type_) ||
-        !layout.epilogue.steps.empty() || !layout.dst ||
-        layout.dst->sample_stride != shape.channels) {
+    const auto activation = FusedActivation::of(layout.epilogue.steps);
+    if (activation && !is_integer(type_) && layout.dst &&
+        layout.dst->sample_stride == shape.channels) {
+      writer_ = short_kernels_.writer(type_, activation->kind);
+      alpha_ = activation->alpha;
+    }
+    // Shorter groups don't repay the direct loops' latency for each row.
+    const std::int64_t least_direct = is_backward() ? 64 : ShortGroups::longest;
+    if (shape.group_channels() < least_direct || writer_ == nullptr ||
+        !layout.epilogue.steps.empty()) {
       kernel_ = nullptr;
     }
-    if (kernel_ == nullptr) epilogue_.emplace(device, std::move(layout.epilogue), bytes_moved(tensors));
+    if (writer_ == nullptr)
+      epilogue_.emplace(device, std::move(layout.epilogue), bytes_moved(tensors));
     if (is_backward()) reserve(tasks() * 2 * pitch() * sizeof(float));
   }
 
-  bool has_kernel() const { return kernel_ != nullptr || shape_.group_channels() <= ShortGroups::longest; }
+  bool has_kernel() const {
+    return kernel_ != nullptr || shape_.group_channels() <= ShortGroups::longest;
+  }
 
   void run(const Call& call) const override {
     const bool sums = is_backward() && (call.slots[slots_.diff_scale] != nullptr ||
                                         call.slots[slots_.diff_shift] != nullptr);
     device_.threads.run(tasks(), [&](std::int64_t task) {
       kernel_ != nullptr ? run_direct(call, task, sums) : run_blocks(call, task, sums);
+      if (streaming_) device_.map.fence();
     });
     if (!sums) return;
     device_.threads.run(2, [&](std::int64_t output) {
@@ -74,12 +85,15 @@ class GroupRowsRoutine final : public Routine {
   }
 
  private:
-  /// Enough that their sums are a small share of the tensor, and few enough not to drift.
-  static constexpr std::int64_t task_samples = 64;
-  const std::int64_t least_direct = getenv("LD") ? atoi(getenv("LD")) : 128;
+  static constexpr std::int64_t most_turned = 7;
 
+  bool turns() const { return !is_backward() && shape_.group_channels() <= most_turned; }
   bool is_backward() const { return slots_.diff_dst >= 0; }
-  std::int64_t tasks() const { return divide_up(shape_.samples, task_samples); }
+  /// Enough that their sums are a small share of the tensor, and few enough not to drift.
+  std::int64_t task_samples() const {
+    return std::clamp<std::int64_t>((1 << 15) / shape_.channels, 64, is_backward() ? 256 : 1 << 15);
+  }
+  std::int64_t tasks() const { return divide_up(shape_.samples, task_samples()); }
   /// With room for the last row's last vector.
   std::int64_t pitch() const { return round_up(shape_.channels, 16) + 16; }
   float* statistic(const Call& call, int number) const {
@@ -90,7 +104,7 @@ class GroupRowsRoutine final : public Routine {
   }
 
   void run_direct(const Call& call, std::int64_t task, bool sums) const {
-    const std::int64_t first = task * task_samples;
+    const std::int64_t first = task * task_samples();
     const std::int64_t size = shape_.group_channels();
     const auto at = [&](int slot) {
       return call.get<std::byte>(slot) + first * shape_.channels * size_of(type_);
@@ -105,7 +119,7 @@ class GroupRowsRoutine final : public Routine {
                   .dy = {at(is_backward() ? slots_.diff_dst : slots_.src), size},
                   .dst = at(slots_.dst),
                   .dst_pitch = size,
-                  .lines = std::min(task_samples, shape_.samples - first) * shape_.groups,
+                  .lines = std::min(task_samples(), shape_.samples - first) * shape_.groups,
                   .positions = size,
                   .scale = parameter(slots_.scale, 0, 1),
                   .shift = is_backward() ? nullptr : parameter(slots_.shift, 1, 0),
@@ -119,31 +133,41 @@ class GroupRowsRoutine final : public Routine {
       if (sums) std::fill_n(job.position_sums[i] = sums_of(call, task, i), pitch(), 0.0F);
     }
     kernel_(formula_, job);
-    if (streaming_) device_.map.fence();
   }
 
   void run_blocks(const Call& call, std::int64_t task, bool sums) const {
     const BlockKernels<float>& blocks = device_.map.narrow;
     const int size = static_cast<int>(shape_.group_channels());
-    Columns parameters(shape_.channels);
+    const std::int64_t repeated = shape_.channels + (turns() ? ShortGroups::most_elements : 0);
+    Columns parameters(repeated + shape_.channels);
     load_parameter(blocks, call.get<std::byte>(slots_.scale), parameter_type_, 0, shape_.channels,
                    1, parameters[0]);
     if (!is_backward()) {
       load_parameter(blocks, call.get<std::byte>(slots_.shift), parameter_type_, 0, shape_.channels,
                      0, parameters[1]);
     }
+    parameters.repeat(shape_.channels, repeated);
     alignas(cache_line) float values[3][ShortGroups::most_elements + 2 * granule];
     float statistics[2][ShortGroups::most_groups + granule];
-    ShortGroups job{.x = values[0], .dy = values[1], .out = values[2], .count = 0, .size = size,
-                    .epsilon = slots_.epsilon, .mean = statistics[0], .variance = statistics[1],
-                    .scale = parameters[0], .shift = parameters[1], .channel_sums = {},
-                    .channel = 0, .channels = shape_.channels};
+    ShortGroups job{.x = values[0],
+                    .dy = values[1],
+                    .out = values[2],
+                    .count = 0,
+                    .size = size,
+                    .epsilon = slots_.epsilon,
+                    .mean = statistics[0],
+                    .variance = statistics[1],
+                    .scale = parameters[0],
+                    .shift = parameters[1],
+                    .channel_sums = {},
+                    .channel = 0,
+                    .channels = shape_.channels};
     for (int i = 0; sums && i < 2; ++i) {
       std::fill_n(job.channel_sums[i] = sums_of(call, task, i), pitch(), 0.0F);
     }
     const int most = std::min(ShortGroups::most_groups, ShortGroups::most_elements / size / 4 * 4);
-    const std::int64_t end = std::min((task + 1) * task_samples, shape_.samples) * shape_.groups;
-    for (std::int64_t group = task * task_samples * shape_.groups; group < end; group += most) {
+    const std::int64_t end = std::min((task + 1) * task_samples(), shape_.samples) * shape_.groups;
+    for (std::int64_t group = task * task_samples() * shape_.groups; group < end; group += most) {
       job.count = static_cast<int>(std::min<std::int64_t>(most, end - group));
       job.channel = group % shape_.groups * size;
       const std::int64_t first = group * size;
@@ -161,16 +185,36 @@ class GroupRowsRoutine final : public Routine {
         }
         short_kernels_.gradient(job);
       } else {
-        if (!short_kernels_.normalize(job)) normalize_hard_groups(job);
+        if (!normalize(job)) normalize_hard_groups(job);
         for (int i = 0; i < 2; ++i) {
           if (float* own = statistic(call, i)) std::copy_n(statistics[i], job.count, own + group);
         }
       }
-      epilogue_->for_each_block(call, first, first + count, [&](auto index, auto length) {
-        epilogue_->run(call, index, length, job.out + (index - first));
-      });
+      store(call, first, count, job.out);
     }
-    epilogue_->finish();
+  }
+
+  void store(const Call& call, std::int64_t first, int count, const float* values) const {
+    if (writer_ != nullptr) {
+      return writer_(values, call.get<std::byte>(slots_.dst) + first * size_of(type_), count,
+                     alpha_, streaming_);
+    }
+    epilogue_->for_each_block(call, first, first + count, [&](auto index, auto length) {
+      epilogue_->run(call, index, length, values + (index - first));
+    });
+  }
+
+  /// Groups that would fill little of a vector are turned, so that each lane has one.
+  bool normalize(const ShortGroups& job) const {
+    if (!turns()) return short_kernels_.normalize(job);
+    constexpr std::int64_t pitch = ShortGroups::most_groups + 16;
+    alignas(cache_line) float rows[most_turned * pitch];
+    const auto transpose = device_.map.narrow.transpose(DType::f32);
+    transpose(job.x, job.size, rows, pitch, job.size, job.count);
+    const bool finite = short_kernels_.normalize_turned(job, rows, pitch);
+    transpose(rows, pitch, job.out, job.size, job.count, job.size);
+    short_kernels_.scale_and_shift(job);
+    return finite;
   }
 
   /// In double, for data whose squares leave f32's range.
@@ -187,7 +231,8 @@ class GroupRowsRoutine final : public Routine {
       job.mean[g] = static_cast<float>(mean);
       job.variance[g] = static_cast<float>(variance);
       const double factor = 1 / std::sqrt(variance + job.epsilon);
-      for (std::int64_t i = 0, c = (job.channel + g * job.size) % job.channels; i < job.size; ++i, ++c) {
+      for (std::int64_t i = 0, c = (job.channel + g * job.size) % job.channels; i < job.size;
+           ++i, ++c) {
         job.out[g * job.size + i] =
             static_cast<float>((x[i] - mean) * factor * job.scale[c] + job.shift[c]);
       }
@@ -202,7 +247,9 @@ class GroupRowsRoutine final : public Routine {
   LineFormula formula_;
   DirectKernel kernel_;  // Null if the groups go through blocks.
   ShortGroupKernels short_kernels_;
-  std::optional<Evaluator<float>> epilogue_;
+  ShortGroupKernels::Write writer_ = nullptr;
+  float alpha_ = 0;                           // Of its activation.
+  std::optional<Evaluator<float>> epilogue_;  // If there is no writer.
   bool streaming_;
 };
 

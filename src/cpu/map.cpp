@@ -310,6 +310,41 @@ Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
   });
 }
 
+// A shuffle of a few channels that are last moves bytes within a vector or a few.
+Answer plan_records(const Planner& planner, const MapProblem& problem) {
+  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits) {
+    return "it is not a plain copy of whole blocks";
+  }
+  const Program& pass = problem.passes[0];
+  const auto axes = pass.axes_of(pass.steps[0].operand);
+  const int size = size_of(pass.dst.type);
+  if (!pass.is_dense(pass.dst) || axes.size() != 3 || axes[1].stride != 1 ||
+      axes[0].stride != axes[1].size || axes[2].stride != axes[0].size * axes[1].size ||
+      axes[2].stride * size > RecordOrder::longest) {
+    return "it does not transpose dense planes of up to 64 bytes";
+  }
+  const CpuDevice& device = device_of(planner);
+  const RecordPermute permute = record_permute(device.target);
+  if (permute == nullptr) return "this instruction set can't shuffle bytes";
+  // The smallest planes share a vector.
+  const std::int64_t plane = axes[2].stride * size;
+  RecordOrder order{.size = static_cast<int>(std::max<std::int64_t>(16 / plane, 1) * plane)};
+  for (int i = 0; i < order.size; ++i) {
+    const std::int64_t element = i % plane / size;
+    const std::int64_t source = element % axes[0].size * axes[0].stride + element / axes[0].size;
+    order.sources[i] = static_cast<std::uint8_t>(i + (source - element) * size);
+  }
+  return routine_of([&device, src = pass.steps[0].operand, dst = pass.dst, order, permute,
+                     bytes = pass.count * size](const Call& call) {
+    const std::int64_t length = 4 * task_work / order.size * order.size;
+    device.threads.run(divide_up(bytes, length), [&](std::int64_t task) {
+      const std::int64_t first = task * length;
+      permute(order, call.locate(src) + first, call.locate(dst) + first,
+              std::min(length, bytes - first));
+    });
+  });
+}
+
 Answer plan_map(const Planner& planner, const MapProblem& problem) {
   if (problem.obstacle != nullptr) return problem.obstacle;
   if (problem.arithmetic == Arithmetic::f32) {

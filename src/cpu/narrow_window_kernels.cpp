@@ -54,7 +54,10 @@ TREADLE_MATH void fold_down(const FoldJob& job, std::span<const Tap> taps, int s
   for (; at < size; at += lanes) fold(Constant<1>{}, at, PartVector{size - at});
 }
 
-template <Fold F, int Count, bool Divides>
+/// A mean's taps have no weights.
+enum class Mean : std::uint8_t { none, by_product, by_division };
+
+template <Fold F, int Count, Mean M>
 HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& columns, int row_inputs,
                                   std::int64_t out_pitch, float* between) {
   constexpr std::int64_t step = 16;  // Pixels for each step of the lookahead.
@@ -72,13 +75,18 @@ HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& colum
       HWY_UNROLL(4)
       for (int k = 0; k < Count; ++k) {
         const Tap& tap = columns.taps[w * Count + k];
-        value = folded<F>(value, hn::LoadU(tag, between + tap.offset), tap.value);
+        value =
+            folded<F>(value, hn::LoadU(tag, between + tap.offset), M == Mean::none ? tap.value : 1);
       }
-      if constexpr (!Divides) return value;
+      if constexpr (M == Mean::none) return value;
+      if constexpr (M == Mean::by_product) {
+        return hn::Mul(hn::Mul(value, hn::Set(tag, columns.reciprocals[w])),
+                       hn::Set(tag, row.reciprocal));
+      }
       return hn::Div(value,
                      hn::Mul(hn::Set(tag, columns.denominators[w]), hn::Set(tag, row.denominator)));
     };
-    // Each pixel overwrites the spare lane of the one before.
+    // Each pixel overwrites the spare lanes of the one before.
     float* out = job.out + r * out_pitch;
     std::int64_t w = 0;
     for (; w + step <= last; w += step) {
@@ -96,9 +104,11 @@ void fold_pixels(Fold fold, const FoldJob& job, const PixelTable& columns, int r
                  std::int64_t out_pitch, float* between) {
   with_taps<PixelTable::most_taps>(columns.count, [&](auto taps) TREADLE_LAMBDA {
     constexpr int count = decltype(taps)::value;
-    const auto rows = fold == Fold::max ? &fold_pixel_rows<Fold::max, count, false>
-                      : job.divides     ? &fold_pixel_rows<Fold::sum, count, true>
-                                        : &fold_pixel_rows<Fold::sum, count, false>;
+    const auto rows = fold == Fold::max ? &fold_pixel_rows<Fold::max, count, Mean::none>
+                      : !job.divides    ? &fold_pixel_rows<Fold::sum, count, Mean::none>
+                      : job.has_small_denominators
+                          ? &fold_pixel_rows<Fold::sum, count, Mean::by_product>
+                          : &fold_pixel_rows<Fold::sum, count, Mean::by_division>;
     rows(job, columns, row_inputs, out_pitch, between);
   });
 }
@@ -158,7 +168,7 @@ HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns)
     for (int next = 0; next < columns.outputs; next += lanes) {
       const int place = std::min(next, columns.outputs - lanes);  // The last vector overlaps.
       const int start = columns.start + 2 * place;
-      start < 0 || start + 2 * lanes + Taps - 2 > columns.inputs
+      start<0 || start + 2 * lanes + Taps - 2> columns.inputs
           ? fold(std::true_type{}, place, start)
           : fold(std::false_type{}, place, start);
     }
@@ -210,13 +220,13 @@ void fold_pairs(Fold fold, const FoldJob& job, PairedColumns columns) {
 
 /// `denominators` may be null.
 template <Fold F, int Count>
-HWY_NOINLINE void fold_shifted(const FoldJob& shared, const ShiftTable& table, int plane, int count,
-                               const float* denominators) {
+HWY_NOINLINE void fold_shifted(const FoldJob& shared, const ShiftTable& table, std::int64_t plane,
+                               int count, const float* denominators) {
   constexpr int step = 16 * lanes;  // Elements for each step of the lookahead.
   const FoldJob job = shared;
   const float* in[Count];
   for (int k = 0; k < Count; ++k) in[k] = job.in + table.offsets[k];
-  const int advance = lanes % plane;
+  const std::int64_t advance = lanes % plane;
   std::int64_t phase = 0;
   const auto next = [&](std::int64_t at) TREADLE_LAMBDA {
     Real value = job.initial;
@@ -233,23 +243,26 @@ HWY_NOINLINE void fold_shifted(const FoldJob& shared, const ShiftTable& table, i
     return value;
   };
   std::int64_t at = 0;
-  for (; at + lanes <= count; at += lanes) {
-    if (at % step == 0) job.lookahead->step();
-    next(at).store(job.out + at);
+  for (; at + step <= count; at += step) {
+    job.lookahead->step();
+    HWY_UNROLL(4)
+    for (std::int64_t i = at; i < at + step; i += lanes) next(i).store(job.out + i);
   }
+  for (; at + lanes <= count; at += lanes) next(at).store(job.out + at);
   if (at < count) store_results(next(at), job.out + at, count - at);
 }
 
 void fold_planes(Fold fold, const FoldJob& job, const SmallPlanes& planes, int count,
                  float* between) {
-  job.lookahead->spread_over(count / (8 * lanes) + 1);
+  job.lookahead->spread_over(std::max(count / (16 * lanes), 1) * 2);
   for (int axis = 0; axis < 2; ++axis) {
     FoldJob pass = job;
     axis == 0 ? pass.out = between : pass.in = between;
     with_taps<ShiftTable::most_taps>(planes.axes[axis].count, [&](auto taps) TREADLE_LAMBDA {
       constexpr int n = decltype(taps)::value;
-      (fold == Fold::max ? fold_shifted<Fold::max, n> : fold_shifted<Fold::sum, n>)(
-          pass, planes.axes[axis], planes.size, count, axis == 0 ? nullptr : planes.denominators);
+      (fold == Fold::max ? fold_shifted<Fold::max, n>
+                         : fold_shifted<Fold::sum, n>)(pass, planes.axes[axis], planes.size, count,
+                                                       axis == 0 ? nullptr : planes.denominators);
     });
   }
 }

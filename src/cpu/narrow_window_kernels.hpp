@@ -6,7 +6,7 @@
 
 namespace treadle::detail::cpu {
 
-/// The columns of a row with 3 or 4 channels, each of which is one short vector.
+/// The columns of a row with 2 to 4 channels, each of which is one short vector.
 struct PixelTable {
   static constexpr int most_channels = 4;
   static constexpr int most_taps = 4;
@@ -18,6 +18,7 @@ struct PixelTable {
   int count = 0;  ///< Of each column's taps.
   window::Tap taps[TapTable::most_lines * most_taps];
   float denominators[TapTable::most_lines];
+  float reciprocals[TapTable::most_lines];
 };
 
 /// Windows of 2 or 3 columns with a stride of 2, on one channel.

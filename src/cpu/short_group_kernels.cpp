@@ -4,7 +4,7 @@
 
 #include <hwy/foreach_target.h>
 
-#include "cpu/runs-inl.hpp"
+#include "cpu/activations-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -65,10 +65,25 @@ struct ChannelWalk {
   }
 };
 
-}  // namespace
+/// What turns x - centre into a result, for a vector of groups.
+struct GroupFactors {
+  /// `rest` is what their means lose as floats, and `squares` are about those floats.
+  TREADLE_MATH GroupFactors(const ShortGroups& job, std::int64_t first, Real rest, Real squares) {
+    const Real variance =
+        at_least(squares / static_cast<float>(job.size) - rest * rest, Real(0.0F));
+    variance.store(job.variance + first);
+    is_finite = hn::AllTrue(FloatTag(), (variance < infinity).m);
+    factor = quick_reciprocal(sqrt(variance + job.epsilon));
+    offset = -rest * factor;
+  }
+
+  Real factor;
+  Real offset;
+  bool is_finite;
+};
 
 // The mean is summed about a group's first element, so that a constant group gives exact zeros.
-bool normalize_short_groups(const ShortGroups& shared) {
+bool normalize(const ShortGroups& shared) {
   const ShortGroups job = shared;  // A copy, which a store can't change.
   const std::int64_t size = job.size;
   const Real count = static_cast<float>(size);
@@ -106,13 +121,10 @@ bool normalize_short_groups(const ShortGroups& shared) {
   }
   bool finite = true;
   for (std::int64_t g = 0; g < job.count; g += lanes) {
-    const Real rest = Real::load(offset + g);
-    const Real variance = at_least(Real::load(factor + g) / count - rest * rest, Real(0.0F));
-    finite = finite && hn::AllTrue(FloatTag(), (variance < infinity).m);
-    const Real root = quick_reciprocal(sqrt(variance + job.epsilon));
-    variance.store(job.variance + g);
-    root.store(factor + g);
-    (-rest * root).store(offset + g);
+    const GroupFactors k(job, g, Real::load(offset + g), Real::load(factor + g));
+    finite = finite && k.is_finite;
+    k.factor.store(factor + g);
+    k.offset.store(offset + g);
   }
   ChannelWalk walk{job.channel};
   for (std::int64_t g = 0; g < job.count; g += 4) {
@@ -128,9 +140,46 @@ bool normalize_short_groups(const ShortGroups& shared) {
   return finite;
 }
 
+bool normalize_turned(const ShortGroups& shared, float* rows, std::int64_t pitch) {
+  const ShortGroups job = shared;
+  const std::int64_t end = job.size * pitch;
+  bool finite = true;
+  for (std::int64_t i = 0; i < end; i += pitch) Real(0.0F).store(rows + i + job.count);
+  for (std::int64_t g = 0; g < job.count; g += lanes) {
+    float* x = rows + g;
+    const Real first = Real::load(x);
+    Real sum = 0.0F;
+    for (std::int64_t i = pitch; i < end; i += pitch) sum = sum + (Real::load(x + i) - first);
+    const Real rest = sum / static_cast<float>(job.size);
+    const Real mean = first + rest;
+    mean.store(job.mean + g);
+    Real squares = 0.0F;
+    for (std::int64_t i = 0; i < end; i += pitch) {
+      const Real d = Real::load(x + i) - mean;
+      squares = multiply_add(d, d, squares);
+    }
+    const GroupFactors k(job, g, first - mean + rest, squares);
+    finite = finite && k.is_finite;
+    for (std::int64_t i = 0; i < end; i += pitch) {
+      multiply_add(Real::load(x + i) - mean, k.factor, k.offset).store(x + i);
+    }
+  }
+  return finite;
+}
+
+void scale_and_shift(const ShortGroups& shared) {
+  const ShortGroups job = shared;
+  HWY_UNROLL(2)
+  for (std::int64_t i = 0, c = job.channel; i < std::int64_t{job.count} * job.size;
+       i += lanes, c += lanes) {
+    multiply_add(Real::load(job.out + i), Real::load(job.scale + c), Real::load(job.shift + c))
+        .store(job.out + i);
+  }
+}
+
 // With r = 1 / sqrt(variance + epsilon) and g = dy * scale,
 //   dx = r * (g - mean(g) - (x - mean) * r^2 * mean(g * (x - mean)))
-void short_groups_gradient(const ShortGroups& shared) {
+void gradient(const ShortGroups& shared) {
   const ShortGroups job = shared;
   const std::int64_t size = job.size;
   GroupArray constant;
@@ -181,6 +230,28 @@ void short_groups_gradient(const ShortGroups& shared) {
   }
 }
 
+template <class T, FusedActivation::Kind Kind>
+void write_results(const float* y, void* dst, std::int64_t count, float alpha, bool streaming) {
+  const auto activate = fused_activation<Kind, T>(alpha);
+  write_run(static_cast<T*>(dst), count, streaming,
+            [&](std::int64_t i, int, auto) TREADLE_LAMBDA { return activate(Real::load(y + i)); });
+}
+
+ShortGroupKernels::Write writer(DType type, FusedActivation::Kind activation) {
+  using enum FusedActivation::Kind;
+  return with_float_type(type, [&]<class T>(Type<T>) -> ShortGroupKernels::Write {
+    if (activation == none) return &write_results<T, none>;
+    if (activation == relu) return &write_results<T, relu>;
+    return activation == swish ? &write_results<T, swish> : nullptr;
+  });
+}
+
+}  // namespace
+
+ShortGroupKernels make_short_group_kernels() {
+  return {normalize, normalize_turned, scale_and_shift, gradient, writer};
+}
+
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -188,8 +259,7 @@ HWY_AFTER_NAMESPACE();
 namespace treadle::detail::cpu {
 
 ShortGroupKernels short_group_kernels(std::int64_t target) {
-  return {TREADLE_FOR_TARGET(target, normalize_short_groups),
-          TREADLE_FOR_TARGET(target, short_groups_gradient)};
+  return TREADLE_FOR_TARGET(target, make_short_group_kernels)();
 }
 
 }  // namespace treadle::detail::cpu

@@ -3,7 +3,7 @@
 // Loops for groups of a few channels with no spatial axes. Four groups share the sums across their
 // vectors, and a whole vector of groups shares the roots and divisions.
 
-#include <cstdint>
+#include "cpu/kernels.hpp"
 
 namespace treadle::detail::cpu {
 
@@ -33,7 +33,15 @@ struct ShortGroups {
 struct ShortGroupKernels {
   /// False if a variance is not finite. The results of such a group are of no use.
   bool (*normalize)(const ShortGroups& job);
+  /// The same with no scale and shift, in place, where row i has element i of every group.
+  bool (*normalize_turned)(const ShortGroups& job, float* rows, std::int64_t pitch);
+  /// Scales and shifts `out`. The parameters must be repeated past a sample's end.
+  void (*scale_and_shift)(const ShortGroups& job);
   void (*gradient)(const ShortGroups& job);
+  /// Activates results, and stores them as a floating-point type. Null if there is no such loop.
+  using Write = void (*)(const float* y, void* dst, std::int64_t count, float alpha,
+                         bool streaming);
+  Write (*writer)(DType type, FusedActivation::Kind activation);
 };
 
 /// `target` is one of Highway's.

@@ -81,8 +81,8 @@ class TiledWindow final : public Routine {
       } else if (selects) {
         numbers = saved.read(read, indices);
       }
-      folder.run(folder.fetch(src, in), target != nullptr ? target : out.values, numbers,
-                 indices, target != nullptr && dst_.cached() == nullptr);
+      folder.run(folder.fetch(src, in), target != nullptr ? target : out.values, numbers, indices,
+                 target != nullptr && dst_.cached() == nullptr);
       if (target == nullptr) dst_.write(call, box, out.values);
       if (index_store_) index_store_->write(call, box, indices);
     }

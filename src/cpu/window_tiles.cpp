@@ -12,12 +12,6 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
-/// The most positions of a window, padding included.
-double extent(const window::Mapping& axis) {
-  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
-                             1);
-}
-
 bool is_contiguous(const Box& box, const BoxPitches& pitches) {
   for (int axis = 0; axis < dimensions; ++axis) {
     if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
@@ -26,6 +20,11 @@ bool is_contiguous(const Box& box, const BoxPitches& pitches) {
 }
 
 }  // namespace
+
+double window_extent(const window::Mapping& axis) {
+  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
+                             1);
+}
 
 std::int64_t offset_of(const Box& box, const BoxPitches& pitches) {
   std::int64_t offset = 0;
@@ -101,47 +100,13 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
                   window::most_taps(shape[width]) <= LaneTable::most_early_taps &&
                   shape[depth].outputs() * shape[height].outputs() >
                       shape[depth].inputs() * shape[height].inputs()),
-      has_small_denominators(
-          std::max(extent(shape[depth]) * extent(shape[height]), extent(shape[width])) <= 6),
+      has_small_denominators(std::max(window_extent(shape[depth]) * window_extent(shape[height]),
+                                      window_extent(shape[width])) <= 6),
       vector_step(kernels.lanes) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
   if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {
     vector_step -= static_cast<int>(kernels.lanes % shape[channels].outputs());
-  }
-}
-
-void FoldPlan::choose_shortcut() {
-  if (wide || getenv("NOSHORT")) return;
-  const window::Mapping& across = shape[width];
-  const std::int64_t all_channels = shape[channels].outputs();
-  const std::int64_t row = across.outputs() * all_channels;
-  const auto keeps_size = [&](const window::Mapping& axis, std::int64_t pitch) {
-    return axis.src_size == axis.dst_size && axis.scale == 1 && axis.divisor == 1 &&
-           extent(axis) <= ShiftTable::most_taps && (axis.high - axis.low) % axis.dilation == 0 && axis.low <= 0 && axis.high >= 0 &&
-           std::max(-axis.low, axis.high) <= (granule - kernels.lanes) / pitch;
-  };
-  // A window of nothing but padding has no tap to name.
-  const auto has_taps = [](const window::Mapping& axis) {
-    return axis.backward || (axis.dilation == 1 && axis.taps(0).count > 0 &&
-                             axis.taps(axis.outputs() - 1).count > 0);
-  };
-  if (window::is_indexed(fold)) {
-    if (all_channels == 1 && across.scale == 2 && across.divisor == 1 && across.dilation == 1 &&
-        extent(across) >= 2 && extent(across) <= 3 && across.low >= -2 && across.low <= 0 &&
-        (across.dst_size - 1) * 2 + across.high >= across.src_size - 3 &&
-        std::ranges::all_of(shape.axes, has_taps)) {
-      shortcut = Shortcut::pairs;
-    }
-  } else if (all_channels >= 3 && all_channels <= PixelTable::most_channels &&
-             across.scale != across.divisor &&
-             window::most_taps(across) <= PixelTable::most_taps) {
-    shortcut = Shortcut::pixels;
-    lanes_first = false;
-  } else if ((fold == Fold::max || shape.divides()) && shape[depth].is_identity() &&
-             row * shape[height].outputs() <= ShiftTable::largest_plane &&
-             keeps_size(shape[height], row) && keeps_size(across, all_channels)) {
-    shortcut = Shortcut::planes;
   }
 }
 
@@ -248,49 +213,6 @@ const Box& TileFolder::aim(const Box& out) {
     plan_.shortcut == FoldPlan::Shortcut::pixels ? list_pixels() : list_lanes();
   }
   return in_;
-}
-
-bool TileFolder::takes_pairs() const {
-  return plan_.shortcut == FoldPlan::Shortcut::pairs &&
-         out_.count[width] >= (plan_.fold == Fold::select ? 2 : 1) * plan_.kernels.lanes;
-}
-
-bool TileFolder::takes_planes() const { return plan_.shortcut == FoldPlan::Shortcut::planes; }
-
-void TileFolder::list_pixels() {
-  pixels_.size = columns_.size;
-  pixels_.channels = out_.count[channels];
-  pixels_.count = 1;
-  for (const TapLine& line : columns_.used()) pixels_.count = std::max(pixels_.count, line.count);
-  for (int w = 0, next = 0; w < columns_.size; ++w) {
-    const TapLine& line = columns_.lines[w];
-    pixels_.denominators[w] = line.denominator;
-    for (int k = 0; k < pixels_.count; ++k) {
-      pixels_.taps[next++] =
-          k < line.count ? columns_.taps[line.first + k] : window::Tap{PixelTable::absent, 1};
-    }
-  }
-}
-
-void TileFolder::list_planes() {
-  planes_.size = out_.pitch(depth);
-  const int room = planes_.size + plan_.kernels.lanes;
-  std::fill_n(planes_.denominators, room, 1.0F);
-  for (const int axis : {height, width}) {
-    const window::Mapping& along = plan_.shape[axis];
-    ShiftTable& table = planes_.axes[axis - height];
-    const int pitch = out_.pitch(axis);
-    table.count = static_cast<int>(extent(along));
-    for (int i = 0; i < room; ++i) {
-      const int position = i / pitch % out_.count[axis];
-      planes_.denominators[i] *= static_cast<float>(along.denominator(position));
-      for (int k = 0; k < table.count; ++k) {
-        const auto shift = static_cast<int>(along.low + k * along.dilation);
-        table.offsets[k] = shift * pitch;
-        table.present[k][i] = position + shift >= 0 && position + shift < along.src_size ? -1 : 0;
-      }
-    }
-  }
 }
 
 void TileFolder::list_rows() {
@@ -445,7 +367,8 @@ const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
 
 void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
                         const BoxWriter& dst) {
-  if (plan_.in_place && plan_.wide) return;  // Its loops read long runs, and asking twice slows them.
+  if (plan_.in_place && plan_.wide)
+    return;  // Its loops read long runs, and asking twice slows them.
   const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
     for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
       lookahead_.add(data + offset * size, std::int64_t{length} * size);
@@ -458,8 +381,9 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
     in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
   // The loops along channels and whole rows ask for what follows the outputs themselves.
-  const bool follows =
-      (plan_.wide || plan_.folds_rows_apart()) && plan_.shortcut == FoldPlan::Shortcut::none && is_contiguous(out, dst.pitches());
+  const bool follows = (plan_.wide || plan_.folds_rows_apart()) &&
+                       plan_.shortcut == FoldPlan::Shortcut::none &&
+                       is_contiguous(out, dst.pitches());
   if (const Access* cached = follows ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
@@ -485,11 +409,6 @@ FoldJob TileFolder::job_of(const float* in, float* out) {
           .streams = false};
 }
 
-void TileFolder::run_pixels(const float* in, float* out, std::int64_t out_pitch) {
-  plan_.narrow_kernels.fold_pixels(plan_.fold, job_of(in, out), pixels_, in_.pitch(height),
-                                   out_pitch, half_folded_.values + granule);
-}
-
 void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
@@ -497,18 +416,9 @@ void TileFolder::run(const float* in, float* out, const void* in_indices, float*
   job.in_indices = in_indices;
   job.out_indices = out_indices;
   job.streams = streams;
+  if (takes_planes()) return run_planes(job);
+  if (takes_pairs()) return run_pairs(job);
   Fold fold = plan_.fold;
-  if (takes_planes()) {
-    return plan_.narrow_kernels.fold_planes(fold, job, planes_, out_.elements(),
-                                            half_folded_.values + granule);
-  }
-  if (takes_pairs()) {
-    const window::Mapping& across = plan_.shape[width];
-    const std::int64_t start = across.backward
-                                   ? out_.start[width] - across.low - 2 * in_.start[width]
-                                   : 2 * out_.start[width] + across.low - in_.start[width];
-    return plan_.narrow_kernels.fold_pairs(fold, job, {static_cast<int>(extent(across)), static_cast<int>(start), in_.count[width], out_.count[width]});
-  }
   if (plan_.wide) {
     lookahead_.spread_over(rows_.size * columns_.size);
     return kernels.fold_channels(fold, job, columns_, out_.count[channels]);

@@ -26,6 +26,9 @@ BoxPitches output_pitches(const window::Shape& shape);
 
 std::int64_t offset_of(const window::Box& box, const BoxPitches& pitches);
 
+/// The most positions of a window, padding included.
+double window_extent(const window::Mapping& axis);
+
 /// Calls `visit(done, offset, length)` for the box's contiguous runs in an array.
 template <class Visit>
 void for_each_run(const window::Box& box, const BoxPitches& pitches, const Visit& visit) {
@@ -155,6 +158,8 @@ class TileFolder {
   bool takes_planes() const;
   void list_pixels();
   void list_planes();
+  void run_pairs(const FoldJob& job);
+  void run_planes(const FoldJob& job);
   bool moves_by_planes(const window::Box& out) const;
   bool has_same_taps(int axis, const window::Box& out) const;
   void list_rows();
