@@ -139,7 +139,7 @@ class GroupRowsRoutine final : public Routine {
     const BlockKernels<float>& blocks = device_.map.narrow;
     const int size = static_cast<int>(shape_.group_channels());
     const std::int64_t repeated = shape_.channels + (turns() ? ShortGroups::most_elements : 0);
-    Columns parameters(repeated + shape_.channels);
+    Columns parameters(repeated + shape_.channels);  // The last repetition is whole.
     load_parameter(blocks, call.get<std::byte>(slots_.scale), parameter_type_, 0, shape_.channels,
                    1, parameters[0]);
     if (!is_backward()) {

@@ -54,6 +54,35 @@ TREADLE_MATH void fold_down(const FoldJob& job, std::span<const Tap> taps, int s
   for (; at < size; at += lanes) fold(Constant<1>{}, at, PartVector{size - at});
 }
 
+/// A row of a mean whose few taps are all evenly spaced needs no table, and only one pass.
+template <int Count>
+HWY_NOINLINE void average_even_row(const FoldJob& job, std::span<const Tap> down,
+                                   const PixelTable& columns, float* out) {
+  const hn::Full128<float> tag;
+  const float* in[Count];
+  for (int k = 0; k < Count; ++k) {
+    in[k] = job.in + down[k / columns.count].offset + columns.taps[k % columns.count].offset;
+  }
+  const std::int64_t channels = columns.channels;
+  const std::int64_t step = columns.even_step;
+  const auto initial = hn::Set(tag, job.initial);
+  const auto mean = [&](std::int64_t at, auto load) TREADLE_LAMBDA {
+    auto sum = initial;
+    HWY_UNROLL(4)
+    for (const float* tap : in) sum = hn::Add(sum, load(tap + at));
+    return hn::Mul(sum, hn::Set(tag, 1.0F / Count));
+  };
+  const std::int64_t last = (columns.size - 1) * step;
+  HWY_UNROLL(4)
+  for (std::int64_t at = 0; at < last; at += step, out += channels) {
+    hn::StoreU(mean(at, [&](const float* from) TREADLE_LAMBDA { return hn::LoadU(tag, from); }),
+               tag, out);
+  }
+  const auto part = [&](const float* from)
+                        TREADLE_LAMBDA { return hn::LoadN(tag, from, channels); };
+  hn::StoreN(mean(last, part), tag, out, channels);
+}
+
 /// A mean's taps have no weights.
 enum class Mean : std::uint8_t { none, by_product, by_division };
 
@@ -65,15 +94,27 @@ HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& colum
   const hn::Full128<float> tag;
   const std::int64_t last = columns.size - 1;
   const std::int64_t channels = columns.channels;
-  hn::StoreU(hn::Set(tag, F == Fold::sum ? -0.0F : -infinity), tag, between + PixelTable::absent);
+  hn::StoreU(hn::Set(tag, job.initial), tag, between + PixelTable::absent);
   job.lookahead->spread_over(job.rows->size * static_cast<int>(last / step + 1));
   for (int r = 0; r < job.rows->size; ++r) {
     const TapLine row = job.rows->lines[r];
+    float* out = job.out + r * out_pitch;
+    if (const int taps = row.count * Count; M == Mean::by_product && columns.even_step > 0 &&
+                                            taps <= PixelTable::most_taps &&
+                                            row.denominator == static_cast<float>(row.count)) {
+      with_taps<PixelTable::most_taps>(taps, [&](auto count) TREADLE_LAMBDA {
+        average_even_row<decltype(count)::value>(shared, job.rows->taps_of(row), columns, out);
+      });
+      continue;
+    }
     fold_down<F>(job, job.rows->taps_of(row), row_inputs, between);
     const auto pixel = [&](std::int64_t w) TREADLE_LAMBDA {
-      auto value = hn::Set(tag, job.initial);
+      // Everything in `between` has started from the initial value.
+      const Tap& first = columns.taps[w * Count];
+      auto value = hn::LoadU(tag, between + first.offset);
+      if (F == Fold::sum && M == Mean::none) value = hn::Mul(value, hn::Set(tag, first.value));
       HWY_UNROLL(4)
-      for (int k = 0; k < Count; ++k) {
+      for (int k = 1; k < Count; ++k) {
         const Tap& tap = columns.taps[w * Count + k];
         value =
             folded<F>(value, hn::LoadU(tag, between + tap.offset), M == Mean::none ? tap.value : 1);
@@ -87,7 +128,6 @@ HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& colum
                      hn::Mul(hn::Set(tag, columns.denominators[w]), hn::Set(tag, row.denominator)));
     };
     // Each pixel overwrites the spare lanes of the one before.
-    float* out = job.out + r * out_pitch;
     std::int64_t w = 0;
     for (; w + step <= last; w += step) {
       job.lookahead->step();

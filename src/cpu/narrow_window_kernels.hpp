@@ -16,6 +16,8 @@ struct PixelTable {
   int size = 0;
   int channels = 0;
   int count = 0;  ///< Of each column's taps.
+  /// How far apart the columns' taps lie, if each has as many as its denominator. Otherwise 0.
+  int even_step = 0;
   window::Tap taps[TapTable::most_lines * most_taps];
   float denominators[TapTable::most_lines];
   float reciprocals[TapTable::most_lines];

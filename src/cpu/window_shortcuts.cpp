@@ -63,8 +63,16 @@ void TileFolder::list_pixels() {
   pixels_.channels = out_.count[channels];
   pixels_.count = 1;
   for (const TapLine& line : columns_.used()) pixels_.count = std::max(pixels_.count, line.count);
+  pixels_.even_step = columns_.size > 1 && columns_.lines[1].count > 0
+                          ? columns_.taps[columns_.lines[1].first].offset - columns_.taps[0].offset
+                          : 0;
   for (int w = 0, next = 0; w < columns_.size; ++w) {
     const TapLine& line = columns_.lines[w];
+    if (line.count != pixels_.count || line.denominator != static_cast<float>(line.count) ||
+        columns_.taps[line.first].offset !=
+            columns_.taps[0].offset + std::int64_t{w} * pixels_.even_step) {
+      pixels_.even_step = 0;
+    }
     pixels_.denominators[w] = line.denominator;
     pixels_.reciprocals[w] = 1 / line.denominator;
     for (int k = 0; k < pixels_.count; ++k) {
