@@ -195,7 +195,7 @@ class GroupRowsRoutine final : public Routine {
   }
 
   void store(const Call& call, std::int64_t first, int count, const float* values) const {
-    if (writer_ != nullptr) {
+    if (!epilogue_) {
       return writer_(values, call.get<std::byte>(slots_.dst) + first * size_of(type_), count,
                      alpha_, streaming_);
     }

@@ -175,10 +175,16 @@ template <int Taps>
 HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns) {
   const FoldJob job = shared;
   const FloatTag tag;
+  // Where windows overlap, a row's last tap is the next one's first, and is folded only once.
+  Largest kept[TapTable::most_lines / lanes];
+  Tap last{-1, 0};
   for (const TapLine row : job.rows->used()) {
     job.lookahead->step();
     const std::span<const Tap> down = job.rows->taps_of(row);
-    const auto fold = [&](auto at_edge, int place, int start) TREADLE_LAMBDA {
+    const bool reuses = down[0].offset == last.offset;
+    const Real renumbering = down[0].value - last.value;
+    last = down.back();
+    const auto fold = [&](auto at_edge, int place, int start, Largest& latest) TREADLE_LAMBDA {
       const Real position = multiply_add(lane_numbers(), 2.0F, static_cast<float>(start));
       const auto column = [&](Real x, float k) TREADLE_LAMBDA {
         return at_edge ? select(is_within(position + k, columns.inputs), x, Real(-infinity)) : x;
@@ -197,11 +203,13 @@ HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns)
         }
         return Largest{best.value, best.number + tap.value};
       };
-      Largest best = across(down[0]);
+      Largest next = reuses ? Largest{latest.value, latest.number + renumbering} : across(down[0]);
+      Largest best = next;
       for (const Tap tap : down.subspan(1)) {
-        const Largest next = across(tap);
+        next = across(tap);
         best.take(next.value, next.number);
       }
+      latest = next;
       best.value.store(job.out + row.place + place);
       best.number.store(job.out_indices + row.place + place);
     };
@@ -209,8 +217,8 @@ HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns)
       const int place = std::min(next, columns.outputs - lanes);  // The last vector overlaps.
       const int start = columns.start + 2 * place;
       start<0 || start + 2 * lanes + Taps - 2> columns.inputs
-          ? fold(std::true_type{}, place, start)
-          : fold(std::false_type{}, place, start);
+          ? fold(std::true_type{}, place, start, kept[next / lanes])
+          : fold(std::false_type{}, place, start, kept[next / lanes]);
     }
   }
 }
@@ -223,11 +231,11 @@ HWY_NOINLINE void select_pairs(const FoldJob& shared, PairedColumns columns) {
   const float third = columns.taps == 3 ? 2 : not_a_number;
   for (const TapLine row : job.rows->used()) {
     job.lookahead->step();
-    const auto fold = [&](auto is_odd, int place) TREADLE_LAMBDA {
-      const int before = ((columns.start + place + 1) >> 1) - 1;
-      const Real position = lane_numbers() + static_cast<float>(before);
-      const Real::Mask has[] = {is_within(position, columns.inputs),
-                                is_within(position + 1.0F, columns.inputs)};
+    const auto fold = [&](auto is_odd, auto at_edge, int place, int before) TREADLE_LAMBDA {
+      const auto if_exists = [&](int window, Real x) TREADLE_LAMBDA {
+        const Real position = lane_numbers() + static_cast<float>(before + window);
+        return at_edge ? Real(hn::IfThenElseZero(is_within(position, columns.inputs).m, x.v)) : x;
+      };
       Real middles = job.initial;
       Real ends = job.initial;
       for (const Tap tap : job.rows->taps_of(row)) {
@@ -237,17 +245,22 @@ HWY_NOINLINE void select_pairs(const FoldJob& shared, PairedColumns columns) {
           return Real(hn::IfThenElseZero(chosen.m, Real::load(job.in + at).v));
         };
         middles = middles + term(is_odd ? 0 : 1, 1);
-        ends = ends + Real(hn::IfThenElseZero(has[0].m, term(0, third).v)) +
-               Real(hn::IfThenElseZero(has[1].m, term(1, 0).v));
+        ends = ends + if_exists(0, term(0, third)) + if_exists(1, term(1, 0));
       }
-      middles = hn::IfThenElseZero(has[is_odd ? 0 : 1].m, middles.v);
+      middles = if_exists(is_odd ? 0 : 1, middles);
       hn::StoreInterleaved2((is_odd ? middles : ends).v, (is_odd ? ends : middles).v, FloatTag(),
                             job.out + row.place + place);
     };
     for (int next = 0; next < columns.outputs; next += 2 * lanes) {
       const int place = std::min(next, columns.outputs - 2 * lanes);
-      (columns.start + place) % 2 != 0 ? fold(std::true_type{}, place)
-                                       : fold(std::false_type{}, place);
+      const int before =
+          (columns.start + place + 1) / 2 - 1;  // The first window that may end here.
+      const auto fold_from = [&](auto is_odd) TREADLE_LAMBDA {
+        before < 0 || before + lanes >= columns.inputs
+            ? fold(is_odd, std::true_type{}, place, before)
+            : fold(is_odd, std::false_type{}, place, before);
+      };
+      (columns.start + place) % 2 != 0 ? fold_from(std::true_type{}) : fold_from(std::false_type{});
     }
   }
 }
