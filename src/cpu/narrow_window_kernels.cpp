@@ -223,51 +223,53 @@ HWY_NOINLINE void largest_of_pairs(const FoldJob& shared, PairedColumns columns)
   }
 }
 
-/// Every other output is the middle of one window. Those between start a window, and may end the
-/// one before.
-HWY_NOINLINE void select_pairs(const FoldJob& shared, PairedColumns columns) {
+/// Two vectors of every row. Every other output is the middle of one window, as the first is with
+/// `IsOdd`. Those between start a window, and may end the one before.
+template <bool IsOdd, bool AtEdge>
+HWY_NOINLINE void select_strip(const FoldJob& shared, PairedColumns columns, int place,
+                               int before) {
   const FoldJob job = shared;
-  const auto* saved = static_cast<const float*>(job.in_indices);
+  const float* in = job.in + before;
+  const float* saved = static_cast<const float*>(job.in_indices) + before;
   const float third = columns.taps == 3 ? 2 : not_a_number;
-  for (const TapLine row : job.rows->used()) {
-    job.lookahead->step();
-    const auto fold = [&](auto is_odd, auto at_edge, int place, int before) TREADLE_LAMBDA {
-      const auto if_exists = [&](int window, Real x) TREADLE_LAMBDA {
-        const Real position = lane_numbers() + static_cast<float>(before + window);
-        return at_edge ? Real(hn::IfThenElseZero(is_within(position, columns.inputs).m, x.v)) : x;
+  const Real position = lane_numbers() + static_cast<float>(before);
+  const Real::Mask exists[] = {is_within(position, columns.inputs),
+                               is_within(position + 1.0F, columns.inputs)};
+  const Tap* taps = job.rows->taps;
+  for (const TapLine& row : job.rows->used()) {
+    Real middles = job.initial;
+    Real ends = job.initial;
+    for (const Tap& tap : std::span(taps + row.first, row.count)) {
+      const auto term = [&](int window, float k) TREADLE_LAMBDA {
+        const auto chosen = Real::load(saved + tap.offset + window) - tap.value == k;
+        return Real(hn::IfThenElseZero((AtEdge ? chosen & exists[window] : chosen).m,
+                                       Real::load(in + tap.offset + window).v));
       };
-      Real middles = job.initial;
-      Real ends = job.initial;
-      for (const Tap tap : job.rows->taps_of(row)) {
-        const auto term = [&](int window, float k) TREADLE_LAMBDA {
-          const std::int64_t at = std::int64_t{tap.offset} + before + window;
-          const auto chosen = Real::load(saved + at) - tap.value == k;
-          return Real(hn::IfThenElseZero(chosen.m, Real::load(job.in + at).v));
-        };
-        middles = middles + term(is_odd ? 0 : 1, 1);
-        ends = ends + if_exists(0, term(0, third)) + if_exists(1, term(1, 0));
-      }
-      middles = if_exists(is_odd ? 0 : 1, middles);
-      hn::StoreInterleaved2((is_odd ? middles : ends).v, (is_odd ? ends : middles).v, FloatTag(),
-                            job.out + row.place + place);
-    };
-    for (int next = 0; next < columns.outputs; next += 2 * lanes) {
-      const int place = std::min(next, columns.outputs - 2 * lanes);
-      const int before =
-          (columns.start + place + 1) / 2 - 1;  // The first window that may end here.
-      const auto fold_from = [&](auto is_odd) TREADLE_LAMBDA {
-        before < 0 || before + lanes >= columns.inputs
-            ? fold(is_odd, std::true_type{}, place, before)
-            : fold(is_odd, std::false_type{}, place, before);
-      };
-      (columns.start + place) % 2 != 0 ? fold_from(std::true_type{}) : fold_from(std::false_type{});
+      middles = middles + term(IsOdd ? 0 : 1, 1);
+      ends = ends + (term(0, third) + term(1, 0));
     }
+    hn::StoreInterleaved2((IsOdd ? middles : ends).v, (IsOdd ? ends : middles).v, FloatTag(),
+                          job.out + row.place + place);
+  }
+}
+
+void select_pairs(const FoldJob& job, PairedColumns columns) {
+  for (int next = 0; next < columns.outputs; next += 2 * lanes) {
+    const int place = std::min(next, columns.outputs - 2 * lanes);
+    const int before = (columns.start + place + 1) / 2 - 1;  // The first window that may end here.
+    constexpr decltype(&select_strip<false, false>) strips[2][2] = {
+        {select_strip<false, false>, select_strip<false, true>},
+        {select_strip<true, false>, select_strip<true, true>}};
+    const bool at_edge = before < 0 || before + lanes >= columns.inputs;
+    job.lookahead->step();
+    strips[(columns.start + place) % 2][at_edge ? 1 : 0](job, columns, place, before);
   }
 }
 
 void fold_pairs(Fold fold, const FoldJob& job, PairedColumns columns) {
-  job.lookahead->spread_over(job.rows->size);
-  if (fold == Fold::select) return select_pairs(job, columns);
+  const bool selects = fold == Fold::select;
+  job.lookahead->spread_over(selects ? (columns.outputs - 1) / (2 * lanes) + 1 : job.rows->size);
+  if (selects) return select_pairs(job, columns);
   columns.taps == 3 ? largest_of_pairs<3>(job, columns) : largest_of_pairs<2>(job, columns);
 }
 
