@@ -13,8 +13,6 @@
 
 namespace treadle::detail::gpu::tensor {
 
-using gemm::parts_of;
-
 struct Facts {
   int multiprocessors = 1;
   int local_bytes = 0;  ///< The most that a work-group can ask for.
@@ -67,6 +65,9 @@ inline double multiplications(const Product& product) {
 
 /// The product's instruction. It must have no `tensor_obstacle`.
 Operands operands_of(const ContractionProblem& problem, const Product& product);
+
+inline constexpr const char* strict_f32 =
+    "tensor cores would round f32 to tf32, which `math` does not allow";
 
 /// Why no tensor-core kernel can take the product; null if one can.
 const char* tensor_obstacle(const ContractionProblem& problem, const Product& product);

@@ -19,6 +19,8 @@ constexpr int stages = 4;
 /// A warp's lines of one side, at one step.
 constexpr int block_bytes = warp_lines * mma_step_bytes;
 constexpr int units_per_line = mma_step_bytes / unit_bytes;
+/// Tiles along side 0 that work-groups take before the next along side 1.
+constexpr int band = 16;
 /// Each thread works out one term's places at a time.
 constexpr int table_terms = threads;
 constexpr int mma_kinds = static_cast<int>(Operands::e4m3_e4m3);
@@ -188,7 +190,7 @@ struct MmaKernel {
   Divisor<int> parts;
   int steps;
   int steps_per_part;
-  int band;  ///< Tiles along side 0 that work-groups take before the next along side 1.
+
   Operands operands;
   TileEpilogue epilogue;
 
@@ -355,15 +357,14 @@ Answer plan_mma_product(const Facts& facts, const ContractionProblem& problem,
     side.origin = is_a ? product.origin : 0;
     side.bounds = gemm::if_both_exist(is_a ? product.bounds : Bounds{});
     side.blocks = tiling.warps[number];
-    side.tiles = parts_of(side.lines.count, side.blocks * warp_lines);
+    side.tiles = divide_up(side.lines.count, side.blocks * warp_lines);
     side.fetch = is_a ? fetch_of_a(product) : fetch_of_b(product);
     groups *= side.tiles;
   }
   kernel.parts = tiling.parts.count;
   kernel.steps =
-      static_cast<int>(parts_of(count(product.terms) * size_of(product.a.type), mma_step_bytes));
+      static_cast<int>(divide_up(count(product.terms) * size_of(product.a.type), mma_step_bytes));
   kernel.steps_per_part = tiling.parts.steps;
-  kernel.band = 16;
 
   auto outflow =
       Outflow::of(problem, product, TileChain(problem, product), Lines(kernel.sides[0].lines.count),
@@ -400,7 +401,7 @@ Answer plan_mma_peak(const Planner&, const PeakProblem& peak) {
   return routine_of(
       [=](const Call& call) {
         launch(call.queue, PeakKernel{call.scratch_at<std::uint32_t>(0), *operands},
-               {.groups = parts_of(peak.operations, each), .threads = threads});
+               {.groups = divide_up(peak.operations, each), .threads = threads});
       },
       sizeof(std::uint32_t));
 }
