@@ -12,12 +12,6 @@ using window::Fold;
 using window::Tile;
 using enum window::Dimension;
 
-/// The most positions of a window, padding included.
-double extent(const window::Mapping& axis) {
-  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
-                             1);
-}
-
 bool is_contiguous(const Box& box, const BoxPitches& pitches) {
   for (int axis = 0; axis < dimensions; ++axis) {
     if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
@@ -26,6 +20,11 @@ bool is_contiguous(const Box& box, const BoxPitches& pitches) {
 }
 
 }  // namespace
+
+double window_extent(const window::Mapping& axis) {
+  return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
+                             1);
+}
 
 std::int64_t offset_of(const Box& box, const BoxPitches& pitches) {
   std::int64_t offset = 0;
@@ -50,7 +49,7 @@ BoxReader::BoxReader(const CpuDevice& device, const void* data, DType type,
 const float* BoxReader::read(const Box& box, float* buffer) const {
   if (type == DType::f32 && is_contiguous(box, pitches)) {
     const std::int64_t offset = offset_of(box, pitches);
-    if (offset + box.elements() + granule <= size)
+    if (offset >= granule && offset + box.elements() + granule <= size)
       return reinterpret_cast<const float*>(data) + offset;
   }
   for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
@@ -92,6 +91,7 @@ void BoxWriter::write(const Call& call, const Box& box, const float* values) con
 
 FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fold, float initial)
     : kernels(window_kernels(device.target)),
+      narrow_kernels(narrow_window_kernels(device.target)),
       shape(shape),
       fold(fold),
       initial(initial),
@@ -100,8 +100,8 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
                   window::most_taps(shape[width]) <= LaneTable::most_early_taps &&
                   shape[depth].outputs() * shape[height].outputs() >
                       shape[depth].inputs() * shape[height].inputs()),
-      has_small_denominators(
-          std::max(extent(shape[depth]) * extent(shape[height]), extent(shape[width])) <= 6),
+      has_small_denominators(std::max(window_extent(shape[depth]) * window_extent(shape[height]),
+                                      window_extent(shape[width])) <= 6),
       vector_step(kernels.lanes) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
@@ -119,6 +119,7 @@ bool FoldPlan::holds(const Tile& tile) const {
       (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
     return false;
   }
+  if (shortcut == Shortcut::pixels) return tile.input_row_size() + granule <= most_tile_inputs;
   const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
                   (lanes_first ? tile.input_rows() * tile.output_row_size()
@@ -143,17 +144,22 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     return window::choose_tile(
         shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
   };
-  in_place = wide && is_f32;
+  const bool pixels = shortcut == Shortcut::pixels;
+  in_place = (wide || pixels) && is_f32;
   if (in_place) {
     const std::optional<Tile> tile = choose();
     if (tile && window::has_short_offsets(shape, *tile) &&
-        (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes) {
+        (pixels || (all_channels - 1) % tile->outputs[channels] + 1 >= kernels.lanes)) {
       return tile;
     }
     in_place = false;
   }
   const std::optional<Tile> tile = choose();
-  if (!tile || wide || lanes_first || tile->outputs[width] == shape[width].outputs()) return tile;
+  const auto is_whole = [&](int axis) { return tile->outputs[axis] == shape[axis].outputs(); };
+  if (shortcut == Shortcut::planes && !(tile && is_whole(height) && is_whole(width))) {
+    shortcut = Shortcut::none;
+  }
+  if (!tile || wide || pixels || lanes_first || is_whole(width)) return tile;
   // Rows that are cut anyway are cut shorter, so that enough of them share a vector's taps.
   constexpr std::int64_t enough_rows = 16;
   return choose(std::min(enough_rows, shape[height].outputs())).value_or(*tile);
@@ -194,9 +200,18 @@ const Box& TileFolder::aim(const Box& out) {
         plan_.in_place ? static_cast<int>(shape.input_pitch(axis)) : folded.pitch(axis);
     if (std::exchange(pitches_[axis], pitch) != pitch) same_rows = false;
   }
+  if (takes_planes()) {
+    if (planes_.size == 0) list_planes();
+    return in_;
+  }
   if (!same_rows) list_rows();
-  if (!same_columns) list_columns();
-  if (!same_columns) plan_.wide ? join_columns() : list_lanes();
+  if (same_columns || takes_pairs()) return in_;
+  list_columns();
+  if (plan_.wide) {
+    join_columns();
+  } else {
+    plan_.shortcut == FoldPlan::Shortcut::pixels ? list_pixels() : list_lanes();
+  }
   return in_;
 }
 
@@ -223,7 +238,7 @@ void TileFolder::list_rows() {
   for (int i = taps; i < taps * out_.count[planes]; ++i) {
     rows_.taps[i] = {rows_.taps[i - taps].offset + pitches_[planes], rows_.taps[i - taps].value};
   }
-  if (!plan_.wide && !plan_.lanes_first) group_rows();
+  if (!plan_.wide && !plan_.lanes_first && !takes_pairs()) group_rows();
 }
 
 void TileFolder::group_rows() {
@@ -352,7 +367,8 @@ const float* TileFolder::fetch(const BoxReader& src, float* buffer) const {
 
 void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
                         const BoxWriter& dst) {
-  if (plan_.in_place) return;  // Its loops read long runs, and asking twice slows them.
+  if (plan_.in_place && plan_.wide)
+    return;  // Its loops read long runs, and asking twice slows them.
   const auto add = [&](const Box& box, const BoxPitches& pitches, const std::byte* data, int size) {
     for_each_run(box, pitches, [&](int, std::int64_t offset, int length) {
       lookahead_.add(data + offset * size, std::int64_t{length} * size);
@@ -365,33 +381,43 @@ void TileFolder::expect(const Call& call, const Box& out, const BoxReader& src,
     in.cover(plan_.shape, axis, out);
   add(in, src.pitches, src.data, size_of(src.type));
   // The loops along channels and whole rows ask for what follows the outputs themselves.
-  const bool follows =
-      (plan_.wide || plan_.folds_rows_apart()) && is_contiguous(out, dst.pitches());
+  const bool follows = (plan_.wide || plan_.folds_rows_apart()) &&
+                       plan_.shortcut == FoldPlan::Shortcut::none &&
+                       is_contiguous(out, dst.pitches());
   if (const Access* cached = follows ? nullptr : dst.cached()) {
     add(out, dst.pitches(), call.locate(*cached), size_of(cached->type));
   }
 }
 
 bool TileFolder::spills() const {
-  return out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
+  return !takes_planes() && out_.pitch(plan_.wide ? width : height) < plan_.kernels.lanes;
+}
+
+FoldJob TileFolder::job_of(const float* in, float* out) {
+  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
+  return {.in = in,
+          .in_indices = nullptr,
+          .out = out,
+          .out_indices = nullptr,
+          .rows = &rows_,
+          .lookahead = &lookahead_,
+          .coming = out + lead,
+          .initial = plan_.initial,
+          .divides = plan_.shape.divides(),
+          .has_small_denominators = plan_.has_small_denominators,
+          .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
+          .streams = false};
 }
 
 void TileFolder::run(const float* in, float* out, const void* in_indices, float* out_indices,
                      bool streams) {
   const WindowKernels& kernels = plan_.kernels;
-  constexpr std::int64_t lead = prefetch_distance / sizeof(float);
-  FoldJob job{.in = in,
-              .in_indices = in_indices,
-              .out = out,
-              .out_indices = out_indices,
-              .rows = &rows_,
-              .lookahead = &lookahead_,
-              .coming = out + lead,
-              .initial = plan_.initial,
-              .divides = plan_.shape.divides(),
-              .has_small_denominators = plan_.has_small_denominators,
-              .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
-              .streams = streams};
+  FoldJob job = job_of(in, out);
+  job.in_indices = in_indices;
+  job.out_indices = out_indices;
+  job.streams = streams;
+  if (takes_planes()) return run_planes(job);
+  if (takes_pairs()) return run_pairs(job);
   Fold fold = plan_.fold;
   if (plan_.wide) {
     lookahead_.spread_over(rows_.size * columns_.size);
