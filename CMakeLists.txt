@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Treadle VERSION 0.1.0 LANGUAGES CXX)
 
 option(TREADLE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TREADLE_PYTHON "Build the Python package" OFF)
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
@@ -33,6 +34,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 
+include(cmake/Companions.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Sycl.cmake)
 
@@ -50,19 +52,9 @@ if(TREADLE_CUDA)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
 endif()
 
-# Puts a copy of a dependency's shared library beside ours.
-function(treadle_carry target dependency)
-  get_target_property(type ${dependency} TYPE)
-  get_target_property(imported ${dependency} IMPORTED)
-  if(imported AND type STREQUAL "SHARED_LIBRARY")
-    add_custom_command(
-      TARGET ${target} POST_BUILD
-      COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:${dependency}>
-              ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/$<TARGET_SONAME_FILE_NAME:${dependency}>)
-  endif()
-endfunction()
-
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+# Inside a project that names no build type, the kernels would be many times slower.
+add_compile_options("$<$<CONFIG:>:-O2;-DNDEBUG>")
 
 add_subdirectory(src)
 add_subdirectory(cli)
@@ -72,9 +64,13 @@ endif()
 if(TREADLE_ONEDNN_PREFIX)
   add_subdirectory(bench)
 endif()
+if(TREADLE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TREADLE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()
 
 # The command and the libraries, without the tests.
@@ -85,8 +81,4 @@ foreach(library treadle_cuda treadle_sycl treadle_dnnl treadle_dnnl_sycl)
   endif()
 endforeach()
 
-# The libraries find each other through their run paths, so the folders are always these.
-install(TARGETS treadle treadle_command LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
-install(DIRECTORY include/ DESTINATION include)
-install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/" DESTINATION lib FILES_MATCHING
-        REGEX "/(libhwy\\.so.*|libtreadle_(cuda|sycl)\\.so)$" PATTERN dnnl EXCLUDE)
+include(cmake/Install.cmake)

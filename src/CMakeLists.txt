@@ -24,6 +24,14 @@ target_include_directories(
 target_include_directories(
   treadle_internal SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 
+# <treadle/convert.hpp> needs no library.
+add_library(treadle_convert INTERFACE)
+add_library(Treadle::convert ALIAS treadle_convert)
+set_target_properties(treadle_convert PROPERTIES EXPORT_NAME convert)
+target_compile_features(treadle_convert INTERFACE cxx_std_20)
+target_include_directories(treadle_convert INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/../include>
+                                                     $<INSTALL_INTERFACE:include>)
+
 add_library(
   treadle SHARED
   core/engine.cpp
@@ -34,9 +42,9 @@ add_library(
   core/transfer.cpp
   ${cpu})
 add_library(Treadle::treadle ALIAS treadle)
-target_compile_features(treadle PUBLIC cxx_std_20)
-target_include_directories(treadle PUBLIC ../include)
-target_link_libraries(treadle PRIVATE treadle_internal hwy::hwy ${CMAKE_DL_LIBS})
+target_link_libraries(treadle PUBLIC treadle_convert
+                      PRIVATE treadle_internal $<BUILD_INTERFACE:hwy::hwy> ${CMAKE_DL_LIBS})
+target_link_options(treadle PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 # On x86 that leaves AVX-512, AVX2 and the baseline. Each costs as much build time as the others.
 target_compile_definitions(
   treadle PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")

@@ -35,7 +35,7 @@ if(TREADLE_CUDA)
       endif()
     endforeach()
   endif()
-  target_link_options(treadle_cuda PRIVATE "LINKER:--exclude-libs,ALL")
+  target_link_options(treadle_cuda PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
   set_target_properties(treadle_cuda PROPERTIES INSTALL_RPATH "$ORIGIN")
 endif()
 
@@ -45,6 +45,6 @@ if(TREADLE_SYCL_COMPILER)
     treadle_sycl "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libtreadle_sycl.so"
     SOURCES ${runtime} ${kernels}
     COMPILE -I${CMAKE_CURRENT_SOURCE_DIR}/sycl
-    LINK -shared -Wl,--exclude-libs,ALL
+    LINK -shared -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
     LIBRARIES treadle_internal treadle)
 endif()

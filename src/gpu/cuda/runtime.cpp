@@ -225,9 +225,6 @@ void allow_all_local_memory(const void* function, const tensor::Facts& facts) {
   check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              facts.local_bytes),
         "raising a kernel's local memory");
-  check(cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "raising a kernel's local memory");
 }
 
 extern "C" TREADLE_API const Driver* treadle_driver() {

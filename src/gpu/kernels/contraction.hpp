@@ -173,6 +173,14 @@ struct Outlet {
   std::int64_t part_pitch;
   std::int64_t first_index;
 
+  static Outlet of(const Program& epilogue, const Call& call, float* parts,
+                   std::int64_t part_pitch) {
+    Outlet outlet{BoundChain<OutletTable, false>::of(epilogue, call), parts, part_pitch, 0};
+    bind_steps(epilogue, call, outlet.chain.table.steps);
+    std::ranges::copy(epilogue.axes, outlet.chain.table.axes);
+    return outlet;
+  }
+
   /// The window's indices count from `first_index`.
   template <class Sum>
   TREADLE_DEVICE void put(const Lanes<Sum, quad>& sums, Window<quad> window,
@@ -225,10 +233,8 @@ class ProductRoutine : public Routine {
   }
 
   void run(const Call& call) const final {
-    Outlet outlet{BoundChain<OutletTable, false>::of(epilogue_, call),
-                  split_.parts > 1 ? call.scratch_at<float>(0) : nullptr, part_pitch(), 0};
-    bind_steps(epilogue_, call, outlet.chain.table.steps);
-    std::ranges::copy(epilogue_.axes, outlet.chain.table.axes);
+    float* parts = split_.parts > 1 ? call.scratch_at<float>(0) : nullptr;
+    Outlet outlet = Outlet::of(epilogue_, call, parts, part_pitch());
     const auto outer = std::span(product_.batch).subspan(2);
     for (std::int64_t i = 0; i < count(outer); ++i) {
       const Extent batch = offsets(outer, i);
@@ -264,7 +270,7 @@ class ProductRoutine : public Routine {
             false};
   }
 
-  std::int64_t part_pitch() const { return divide_up(epilogue_.count, quad) * quad; }
+  std::int64_t part_pitch() const { return round_up(epilogue_.count, quad); }
 
   Product product_;
   Program epilogue_;

@@ -63,7 +63,7 @@ std::optional<Outflow> Outflow::of(const ContractionProblem& problem, const Prod
     auto joining = gemm::compact_epilogue(problem, product, product.along());
     if (!joining) return std::nullopt;
     outflow.joining_ = std::move(*joining);
-    epilogue.part_bytes = divide_up(outflow.joining_.count, usual_run) * usual_run * sizeof(float);
+    epilogue.part_bytes = round_up(outflow.joining_.count, usual_run) * sizeof(float);
   } else {
     if (chain.steps.size() > TileEpilogue::max_steps) return std::nullopt;
     outflow.tensors_.push_back(dst.access);
@@ -107,10 +107,8 @@ TileEpilogue Outflow::bind(const Call& call) const {
 
 void Outflow::join(const Call& call) const {
   if (parts_ == 1) return;
-  gemm::Outlet outlet{decltype(outlet.chain)::of(joining_, call), call.scratch_at<float>(0),
-                      epilogue_.part_bytes / std::int64_t{sizeof(float)}, 0};
-  bind_steps(joining_, call, outlet.chain.table.steps);
-  std::ranges::copy(joining_.axes, outlet.chain.table.axes);
+  const auto outlet = gemm::Outlet::of(joining_, call, call.scratch_at<float>(0),
+                                       epilogue_.part_bytes / std::int64_t{sizeof(float)});
   gemm::join_parts(call.queue, outlet, joining_.count, parts_);
 }
 
