@@ -70,6 +70,7 @@ endif()
 if(TREADLE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(tests/package)
   add_subdirectory(examples)
 endif()
 
