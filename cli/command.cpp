@@ -27,6 +27,10 @@ struct Options {
   std::string exclude;
   TrialOptions trial;
   BenchOptions bench;
+  int random = 0;
+  bool print = false;
+
+  std::string filters() const { return "--impl=" + only + " --skip-impl=" + exclude; }
 };
 
 /// benchdnn's `gpu` is the first of cuda and sycl that opens.
@@ -44,6 +48,20 @@ Engine open_engine(const std::string& name) {
   throw Error(ErrorCode::unavailable, "no GPU engine opens:" + reasons);
 }
 
+/// Plain `cpu` stands for each of its instruction sets.
+std::vector<Engine> open_each_isa(const std::string& name) {
+  if (!name.empty() && name != "cpu") return {open_engine(name)};
+  std::vector<Engine> engines;
+  for (const char* isa : {"avx512", "avx2", "baseline"}) {
+    try {
+      engines.push_back(Engine::cpu({.isa = isa}));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+    }
+  }
+  return engines;
+}
+
 CLI::App* add_subcommand(CLI::App& app, const char* name, const char* summary, Options& options) {
   CLI::App* command = app.add_subcommand(name, summary);
   command->option_defaults()->take_last();
@@ -57,13 +75,49 @@ CLI::App* add_subcommand(CLI::App& app, const char* name, const char* summary, O
 }
 
 void add_trial_options(CLI::App& command, TrialOptions& options) {
-  command.add_option("--seed", options.seed, "Of the random data")
+  command.add_option("--seed", options.seed, "Of the random data and problems")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command.add_option("--misalign", options.misalignment, "Elements past an aligned address")
       ->check(CLI::Range(0, 4096));
+  command.add_option("--misalign-mask", options.misaligned_slots,
+                     "Bit i stands for argument i; all by default");
+  command
+      .add_option_function<std::string>(
+          "--fence",
+          [&](const std::string& side) {
+            options.fence = side == "before" ? Fence::before : Fence::after;
+          },
+          "On the CPU, make the memory before or after each tensor unreadable")
+      ->check(CLI::IsMember({"before", "after"}))
+      ->excludes("--misalign");
+  command.add_flag("--nan", options.stray_nans,
+                   "Put NaN in a few inputs' elements, and in all gaps");
+  command.add_flag("--offset", options.offset_data,
+                   "Give a norm data that lie close together, far from 0");
   command.add_flag("--special", options.special_values,
                    "Mix NaN, infinities, zeros, subnormals and huge values into the data");
+}
+
+void add_random_options(CLI::App& check, Options& options) {
+  CLI::Option* random =
+      check
+          .add_option("--random", options.random,
+                      "Check N random problems, of the drivers that are named or all")
+          ->check(CLI::PositiveNumber);
+  for (const char* drawn :
+       {"--misalign", "--misalign-mask", "--fence", "--nan", "--offset", "--special"}) {
+    random->excludes(drawn);
+  }
+  check.add_flag("--print", options.print, "Print the random problems, and run nothing")
+      ->needs(random);
+}
+
+int check_random(const CLI::App& check, const Options& options, std::ostream& out) {
+  const RandomOptions random{options.random, options.trial.seed, check.remaining(),
+                             options.filters()};
+  return options.print ? print_random(random, out)
+                       : run_random(random, open_each_isa(options.engine), out);
 }
 
 std::vector<Case> read_problems(const CLI::App& command, const Options& options) {
@@ -101,8 +155,10 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
   CLI::App* bench = add_subcommand(app, "bench", "Check and time problems", options);
   CLI::App* explain = add_subcommand(app, "explain", "Show each implementation's verdict", options);
   CLI::App* devices = add_subcommand(app, "devices", "List engines and devices", options);
+  CLI::App* support = add_subcommand(app, "support", "List what each engine serves", options);
   CLI::App* convert = add_subcommand(app, "convert", "Show a VALUE in every format", options);
   add_trial_options(*check, options.trial);
+  add_random_options(*check, options);
   add_trial_options(*bench, options.trial);
   bench->add_flag_callback(
       "--no-check", [&] { options.bench.check = false; }, "Time without checking first");
@@ -122,6 +178,14 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
     const bool is_alias = options.engine.starts_with("gpu") || options.engine == "best";
     return run_devices(is_alias ? open_engine(options.engine).name() : options.engine, out);
   }
+  if (*support) {
+    if (options.engine.empty()) {
+      print_support(options.filters(), out, err);
+    } else {
+      print_support(open_engine(options.engine), options.filters(), out);
+    }
+    return 0;
+  }
   if (*convert) {
     std::vector<std::string> values = convert->remaining();
     std::erase(values, "--");
@@ -129,6 +193,7 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
     show_conversions(values[0], out);
     return 0;
   }
+  if (options.random > 0) return check_random(*check, options, out);
   const std::vector<Case> cases = read_problems(*app.get_subcommands().front(), options);
   const Engine engine = open_engine(options.engine);
   if (*check) return run_check(cases, engine, options.trial, out);

@@ -31,6 +31,22 @@ Outcome attempt(const Case& problem, const std::function<std::string()>& work) {
   }
 }
 
+std::string words_of(const TrialOptions& options) {
+  constexpr TrialOptions usual;
+  std::string words;
+  if (options.seed != usual.seed) words += " --seed=" + std::to_string(options.seed);
+  if (options.misalignment != 0) words += " --misalign=" + std::to_string(options.misalignment);
+  if (options.misaligned_slots != usual.misaligned_slots) {
+    words += " --misalign-mask=" + std::to_string(options.misaligned_slots);
+  }
+  if (options.fence != Fence::none) {
+    words += options.fence == Fence::before ? " --fence=before" : " --fence=after";
+  }
+  if (options.stray_nans) words += " --nan";
+  if (options.offset_data) words += " --offset";
+  return options.special_values ? words + " --special" : words;
+}
+
 void print_trouble(const Case& problem, const Outcome& outcome, const Engine& engine,
                    const TrialOptions& options, std::ostream& out) {
   if (outcome.status == Status::skipped) {
@@ -38,11 +54,8 @@ void print_trouble(const Case& problem, const Outcome& outcome, const Engine& en
     return;
   }
   out << (outcome.status == Status::failed ? "FAILED  " : "REFUSED ")
-      << "treadle check --engine=" << engine.name();
-  if (options.seed != TrialOptions{}.seed) out << " --seed=" << options.seed;
-  if (options.misalignment != 0) out << " --misalign=" << options.misalignment;
-  if (options.special_values) out << " --special";
-  out << ' ' << problem.line << "\n        " << outcome.reason << '\n';
+      << "treadle check --engine=" << engine.name() << words_of(options) << ' ' << problem.line
+      << "\n        " << outcome.reason << '\n';
 }
 
 void Tally::add(const Outcome& outcome) {

@@ -27,6 +27,9 @@ struct Outcome {
 /// nothing. What it throws becomes the outcome too, so that the other problems still run.
 Outcome attempt(const Case& problem, const std::function<std::string()>& work);
 
+/// The command's options that ask for these, each after a space.
+std::string words_of(const TrialOptions& options);
+
 /// Prints a problem that did not pass. One that failed or was refused is printed as the command
 /// that checks it alone.
 void print_trouble(const Case& problem, const Outcome& outcome, const Engine& engine,

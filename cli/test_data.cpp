@@ -6,8 +6,10 @@
 #include <functional>
 #include <limits>
 #include <string_view>
+#include <vector>
 
 #include "core/element.hpp"
+#include "dice.hpp"
 #include "reference/reference.hpp"
 
 namespace treadle::cli {
@@ -15,13 +17,6 @@ namespace {
 
 /// From 64 random bits to a value.
 using Draw = std::function<double(std::uint64_t)>;
-
-/// The splitmix64 finaliser.
-std::uint64_t mix(std::uint64_t z) {
-  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
-  return z ^ (z >> 31);
-}
 
 Draw uniform(double low, double high) {
   return [=](std::uint64_t bits) { return between(low, high, bits); };
@@ -46,7 +41,20 @@ bool needs_positive_input(const detail::Operation& op) {
           function->alg == EltwiseAlg::pow);
 }
 
-Draw choose_values(const Case& problem, const detail::Argument& argument, bool special) {
+bool is_norm(const detail::Operation& op) {
+  return std::visit([](const auto& typed) { return requires { typed.statistics; }; }, op);
+}
+
+/// Whether a NaN in it must reach only the results that depend on it. One in the factor that is not
+/// padded may reach others through the padding.
+bool confines_nan(const detail::Operation& op, std::string_view name) {
+  if (name == "src") return !std::holds_alternative<DeconvolutionBackwardWeights>(op);
+  if (name == "diff_dst") return !std::holds_alternative<ConvolutionBackwardWeights>(op);
+  return name == "src_layer" || name == "diff_dst_layer" || name == "post_ops" || name == "bias";
+}
+
+Draw choose_values(const Case& problem, const detail::Argument& argument,
+                   const TrialOptions& options) {
   const std::string_view name = argument.name;
   for (const std::string& key : {argument.label(), std::string(name)}) {
     if (const auto constant = problem.constants.find(key); constant != problem.constants.end()) {
@@ -69,8 +77,12 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
       };
     default: break;
   }
+  if (options.offset_data && name == "src" && is_norm(problem.op)) {
+    // With 16 bits, some of these are constant data.
+    return uniform(3000.7, 3000.7 + std::array{0.0, 0.01, 4.0, 40.0}[options.seed % 4]);
+  }
   Draw usual = uniform(needs_positive_input(problem.op) && name != "diff_dst" ? 0.01 : -3, 4);
-  if (!special || !problem.takes_special_values) return usual;
+  if (!options.special_values || !problem.takes_special_values) return usual;
   return
       [usual](std::uint64_t bits) { return (bits & 3) == 0 ? usual(bits) : special_value(bits); };
 }
@@ -93,25 +105,40 @@ void fill_with_data(const Case& problem, const detail::Argument& argument, int s
     return;
   }
   constexpr std::size_t task_size = 1 << 16;
-  const Draw draw = choose_values(problem, argument, options.special_values);
+  const Draw draw = choose_values(problem, argument, options);
   const DType type = argument.desc.dtype();
   const std::size_t count = argument.desc.bytes() / size_of(type);
   threads.run(
       static_cast<std::int64_t>((count + task_size - 1) / task_size), [&](std::size_t task) {
         for (std::size_t i = task * task_size; i < std::min(count, (task + 1) * task_size); ++i) {
-          detail::write(memory + i * size_of(type), type, draw(mix(key + i * 0x9e3779b97f4a7c15)));
+          detail::write(memory + i * size_of(type), type, draw(random_at(key, i)));
         }
       });
 
+  const TensorDesc& desc = argument.desc;
   const auto own = problem.draws.find(argument.name);
-  if (own == problem.draws.end()) return;
-  const detail::Arguments alone{argument};
-  void* const first[] = {memory + argument.desc.origin()};
+  const bool has_nans = options.stray_nans && !is_integer(type);
+  if (own == problem.draws.end() && !has_nans) return;
+  const std::vector<std::byte> drawn(memory, memory + desc.bytes());
+  // The padding of blocks is no gap: kernels may compute with it.
+  if (has_nans && desc.blocks().empty()) std::memset(memory, 0xff, desc.bytes());
+  const bool has_strays = has_nans && confines_nan(problem.op, argument.name);
   const auto put = [&](int, const Dims& position, std::int64_t index, auto) {
-    detail::write(memory + argument.desc.origin() + argument.desc.offset(position) * size_of(type),
-                  type, own->second(position, mix(key + index * 0x9e3779b97f4a7c15)));
+    const std::size_t offset = desc.origin() + desc.offset(position) * size_of(type);
+    const std::uint64_t bits = random_at(key, index);
+    if (has_strays && mix(bits) % (desc.elements() + 8) < 2) {
+      detail::write(memory + offset, type, std::numeric_limits<double>::quiet_NaN());
+    } else if (own != problem.draws.end()) {
+      detail::write(memory + offset, type, own->second(position, bits));
+    } else {
+      std::memcpy(memory + offset, &drawn[offset], size_of(type));
+    }
   };
-  detail::reference::Job{alone, first, threads, put}.fill(
+  // One thread, since elements may share an address.
+  static const detail::cpu::Threads one({.threads = 1});
+  const detail::Arguments alone{argument};
+  void* const first[] = {memory + desc.origin()};
+  detail::reference::Job{alone, first, one, put}.fill(
       0, [](const Dims&) { return detail::reference::Estimate{}; });
 }
 

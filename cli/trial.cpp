@@ -9,6 +9,7 @@
 #include "core/slots.hpp"
 #include "judge.hpp"
 #include "ops/traits.hpp"
+#include "region.hpp"
 #include "test_data.hpp"
 #include "treadle/transfer.hpp"
 
@@ -18,45 +19,10 @@ namespace {
 using detail::Argument;
 using detail::Use;
 
-constexpr std::size_t guard_bytes = 256;
-constexpr int guard_value = 0x5c;
-
-const Stream& host_stream() {
-  static const Stream stream(Engine::cpu());
-  return stream;
-}
-
 const detail::cpu::Threads& host_threads() {
   static const detail::cpu::Threads threads({});
   return threads;
 }
-
-/// Memory on an engine with guard bytes on both sides, and what it holds before a call.
-struct Region {
-  Region(std::string name, const Stream& stream, std::size_t bytes, std::size_t shift)
-      : name(std::move(name)),
-        stream(stream),
-        start(guard_bytes + shift),
-        memory(stream.engine(), start + bytes + guard_bytes),
-        before(host_stream().engine(), memory.bytes()) {
-    std::memset(before.data(), guard_value, start);
-    std::memset(content() + bytes, guard_value, guard_bytes);
-  }
-
-  std::byte* content() const { return before.data<std::byte>() + start; }
-  void upload() const { stream.copy(memory.data(), before.data(), before.bytes()); }
-  Buffer download() const {
-    Buffer after(host_stream().engine(), memory.bytes());
-    stream.copy(after.data(), memory.data(), memory.bytes());
-    return after;
-  }
-
-  std::string name;
-  Stream stream;
-  std::size_t start;
-  Buffer memory;
-  Buffer before;
-};
 
 /// A plan behind the public API, whatever its operation.
 struct Runner {
@@ -176,7 +142,7 @@ struct Trial::State {
     return pointers;
   }
   std::vector<void*> engine_slots() const {
-    return slots([&](int region) { return regions[region].memory.data(); });
+    return slots([&](int region) { return regions[region].memory(); });
   }
 
   Stream stream;
@@ -222,8 +188,10 @@ Trial::State::State(const Case& problem, const Stream& stream, const TrialOption
              << (accumulates ? 1 : 0);
     if (slot == output && in_place) continue;
 
-    const Region& region = regions.emplace_back(argument.label(), slot == input ? from : to,
-                                                argument.desc.bytes(), options.misalignment * size);
+    const bool is_misaligned = (options.misaligned_slots >> slot % 16 & 1) != 0;
+    const Region& region =
+        regions.emplace_back(argument.label(), slot == input ? from : to, argument.desc.bytes(),
+                             is_misaligned ? options.misalignment * size : 0, options);
     places[slot] = {static_cast<int>(regions.size()) - 1, region.start + argument.desc.origin()};
     if (argument.is_output() && !accumulates) {
       // All ones is a NaN in every floating-point type.
@@ -265,8 +233,7 @@ Report Trial::check() const {
   std::memset(scratch.content(), 0xff, scratch_bytes());
   scratch.upload();
   for (const Region& region : state.regions) region.upload();
-  state.runner.bind(state.engine_slots(),
-                    {scratch.memory.data<std::byte>() + scratch.start, scratch_bytes()})();
+  state.runner.bind(state.engine_slots(), {scratch.memory() + scratch.start, scratch_bytes()})();
 
   std::vector<Buffer> after;
   after.reserve(state.regions.size());

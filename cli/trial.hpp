@@ -19,12 +19,24 @@ struct Report {
   bool passed() const { return failure.empty(); }
 };
 
+/// The side of each tensor on which memory that can't be read begins.
+enum class Fence : std::uint8_t { none, before, after };
+
 struct TrialOptions {
   std::uint64_t seed = 1;
   /// Places every tensor this many elements past an aligned address.
   int misalignment = 0;
   /// Mixes NaN, infinities, zeros, subnormals and huge values into element-wise inputs.
   bool special_values = false;
+  /// Argument i is misaligned only if bit i % 16 is set.
+  std::uint16_t misaligned_slots = 0xffff;
+  /// For the CPU's memory only.
+  Fence fence = Fence::none;
+  /// Puts NaN in a few elements of the data, where it must reach only the results that depend on
+  /// it, and between and around the elements of every input, where it must reach none.
+  bool stray_nans = false;
+  /// The source of a normalization lies close together, far from 0.
+  bool offset_data = false;
 };
 
 /// The arithmetic of a contraction: its multiplications and additions, and its factors' types.

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "gpu/cuda/device.hpp"
 #include "gpu/lists.hpp"
+#include "gpu/nvidia_facts.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -37,6 +38,7 @@ class Event {
 class CudaDevice final : public NvidiaDevice {
  public:
   explicit CudaDevice(int number);
+  explicit CudaDevice(const NvidiaFacts& given) { set_up(given); }
 
   void* allocate(std::size_t bytes) const override {
     const OnDevice current(index);
@@ -71,6 +73,17 @@ class CudaDevice final : public NvidiaDevice {
   std::size_t cache_bytes = 0;
   /// Whether a launch can overlap the end of the kernel before it.
   bool overlaps_launches = false;
+
+ private:
+  void set_up(const NvidiaFacts& given) {
+    kind = EngineKind::cuda;
+    is_gpu = true;
+    name = text("cuda:{}", index);
+    add_nvidia_lists(lists);  // Of two lists of one kind, the first holds.
+    add_lists(lists);
+    facts = given.common;
+    tensor_facts = given.tensor;
+  }
 };
 
 class CudaQueue final : public Queue {
@@ -178,21 +191,16 @@ CudaDevice::CudaDevice(int number) {
   // Code that the driver compiles from PTX for an older target lacks the newer instructions.
   const OnDevice current(index);
   const bool hopper = device.major >= 9 && compiled_architecture() >= 90;
-  kind = EngineKind::cuda;
-  is_gpu = true;
-  name = text("cuda:{}", index);
   description = text("{}, sm_{}{}, {} GiB", std::string_view(device.name), device.major,
                      device.minor, device.totalGlobalMem >> 30);
-  add_nvidia_lists(lists);  // Of two lists of one kind, the first holds.
-  add_lists(lists);
-  facts = {.multiprocessors = device.multiProcessorCount,
+  set_up({{.multiprocessors = device.multiProcessorCount,
            .max_threads = device.maxThreadsPerBlock,
            .local_bytes = device.sharedMemPerBlock,
            .has_f64 = true,
-           .max_cluster = hopper && device.clusterLaunch != 0 ? 8 : 1};
-  tensor_facts = {.multiprocessors = device.multiProcessorCount,
-                  .local_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
-                  .has_wgmma = hopper && device.major == 9};
+           .max_cluster = hopper && device.clusterLaunch != 0 ? 8 : 1},
+          {.multiprocessors = device.multiProcessorCount,
+           .local_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
+           .has_wgmma = hopper && device.major == 9}});
   cache_bytes = device.l2CacheSize;
   overlaps_launches = hopper;
 }
@@ -215,6 +223,10 @@ std::vector<DeviceInfo> devices() {
 
 std::shared_ptr<Device> open(int index) { return std::make_shared<CudaDevice>(std::max(index, 0)); }
 
+std::shared_ptr<Device> adopt(const void* facts) {
+  return std::make_shared<CudaDevice>(*static_cast<const NvidiaFacts*>(facts));
+}
+
 }  // namespace
 
 void launch_entry(Queue& queue, const void* function, const void* parameter, const Grid& grid) {
@@ -228,7 +240,7 @@ void allow_all_local_memory(const void* function, const tensor::Facts& facts) {
 }
 
 extern "C" TREADLE_API const Driver* treadle_driver() {
-  static constexpr Driver driver{devices, open, nullptr};
+  static constexpr Driver driver{devices, open, adopt};
   return &driver;
 }
 
