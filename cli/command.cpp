@@ -93,8 +93,9 @@ void add_trial_options(CLI::App& command, TrialOptions& options) {
       ->excludes("--misalign");
   command.add_flag("--nan", options.stray_nans,
                    "Put NaN in a few inputs' elements, and in all gaps");
-  command.add_flag("--offset", options.offset_data,
-                   "Give a norm data that lie close together, far from 0");
+  command.add_option("--range", options.range, "Of the values in a floating-point src")
+      ->delimiter(':')
+      ->type_name("LOW:HIGH");
   command.add_flag("--special", options.special_values,
                    "Mix NaN, infinities, zeros, subnormals and huge values into the data");
 }
@@ -106,7 +107,7 @@ void add_random_options(CLI::App& check, Options& options) {
                       "Check N random problems, of the drivers that are named or all")
           ->check(CLI::PositiveNumber);
   for (const char* drawn :
-       {"--misalign", "--misalign-mask", "--fence", "--nan", "--offset", "--special"}) {
+       {"--misalign", "--misalign-mask", "--fence", "--nan", "--range", "--special"}) {
     random->excludes(drawn);
   }
   check.add_flag("--print", options.print, "Print the random problems, and run nothing")

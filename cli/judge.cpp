@@ -15,6 +15,7 @@ namespace {
 
 using detail::text;
 using detail::reference::Estimate;
+using detail::reference::Job;
 
 constexpr double wrong = std::numeric_limits<double>::infinity();
 
@@ -64,10 +65,42 @@ class Findings {
   std::pair<int, std::int64_t> first_;
 };
 
+void compute(const detail::Operation& op, const Job& job) {
+  std::visit([&](const auto& typed) { detail::reference::compute(typed, job); }, op);
+}
+
+void keep(const detail::Operation& op, Job job, Expected& kept) {
+  std::vector<TensorDesc> layouts;
+  layouts.reserve(job.arguments.size());
+  for (const detail::Argument& argument : job.arguments) layouts.push_back(argument.desc);
+  if (layouts == kept.layouts) return;
+  kept = {};
+  for (int slot = 0; slot < std::ssize(layouts); ++slot) {
+    const bool is_written = job.arguments[slot].is_output() && job.has(slot);
+    kept.outputs.emplace_back(is_written ? layouts[slot].elements() : 0);
+  }
+  job.sink = [&](int slot, const Dims&, std::int64_t index, Estimate expected) {
+    kept.outputs[slot][index] = expected;
+  };
+  compute(op, job);
+  kept.layouts = std::move(layouts);
+}
+
+/// Gives the job's sink what the reference would.
+void replay(const Expected& kept, const Job& job) {
+  Job walk = job;
+  walk.sink = [&](int slot, const Dims& position, std::int64_t index, Estimate) {
+    job.sink(slot, position, index, kept.outputs[slot][index]);
+  };
+  for (int slot = 0; slot < std::ssize(kept.outputs); ++slot) {
+    if (!kept.outputs[slot].empty()) walk.fill(slot, [](const Dims&) { return Estimate{}; });
+  }
+}
+
 }  // namespace
 
 Report judge(const detail::Operation& op, const detail::Arguments& arguments, detail::Slots before,
-             detail::Slots after, const detail::cpu::Threads& threads) {
+             detail::Slots after, const detail::cpu::Threads& threads, Expected* kept) {
   Findings findings;
   const auto take = [&](int slot, const Dims& position) {
     const TensorDesc& desc = arguments[slot].desc;
@@ -95,8 +128,13 @@ Report judge(const detail::Operation& op, const detail::Arguments& arguments, de
                   expected.error);
     });
   };
-  const detail::reference::Job job{arguments, before, threads, compare};
-  std::visit([&](const auto& typed) { detail::reference::compute(typed, job); }, op);
+  const Job job{arguments, before, threads, compare};
+  if (kept == nullptr) {
+    compute(op, job);
+  } else {
+    keep(op, job, *kept);
+    replay(*kept, job);
+  }
 
   std::int64_t elements = 0;
   for (int slot = 0; slot < std::ssize(arguments); ++slot) {

@@ -3,6 +3,7 @@
 #include <ostream>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "treadle/error.hpp"
 
 namespace treadle::cli {
@@ -43,7 +44,9 @@ std::string words_of(const TrialOptions& options) {
     words += options.fence == Fence::before ? " --fence=before" : " --fence=after";
   }
   if (options.stray_nans) words += " --nan";
-  if (options.offset_data) words += " --offset";
+  if (options.range) {
+    words += detail::text(" --range={}:{}", options.range->first, options.range->second);
+  }
   return options.special_values ? words + " --special" : words;
 }
 

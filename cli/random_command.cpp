@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "benchdnn/reader.hpp"
+#include "judge.hpp"
 #include "outcome.hpp"
 #include "random_problem.hpp"
 #include "subcommands.hpp"
@@ -89,7 +90,7 @@ class RandomRun {
 
   /// Runs every entry that accepts the problem. Returns the worst outcome.
   Outcome check(const std::string& driver, const Case& problem, const Stream& stream,
-                const TrialOptions& options) {
+                const TrialOptions& options, Expected& kept) {
     const Engine& engine = stream.engine();
     const bool is_narrowed =
         !problem.plan_options.only.empty() || !problem.plan_options.exclude.empty();
@@ -112,7 +113,7 @@ class RandomRun {
       alone.line = "--impl=" + entry + " " + problem.line;
       LastWords::set(alone, engine, options);
       const Outcome outcome =
-          attempt(alone, [&] { return Trial(alone, stream, options).check().failure; });
+          attempt(alone, [&] { return Trial(alone, stream, options).check(&kept).failure; });
       ++runs_[engine.name()][driver][entry];
       if (outcome.status == Status::passed) continue;
       print_trouble(alone, outcome, engine, options, out_);
@@ -162,8 +163,9 @@ int run_random(const RandomOptions& options, const std::vector<Engine>& engines,
     const Case problem = read_line(options.filters + " " + drawn.line).at(0);
     const std::string driver = drawn.line.substr(0, drawn.line.find(' '));
     Outcome worst;
+    Expected kept;
     for (const Stream& stream : streams) {
-      const Outcome outcome = run.check(driver, problem, stream, drawn.options);
+      const Outcome outcome = run.check(driver, problem, stream, drawn.options, kept);
       const bool is_first = &stream == streams.data();
       if (outcome.status != Status::passed && (is_first || outcome.status != Status::skipped)) {
         worst = outcome;

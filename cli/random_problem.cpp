@@ -1,6 +1,7 @@
 #include "random_problem.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "benchdnn/driver.hpp"
 #include "benchdnn/reader.hpp"
@@ -39,6 +40,13 @@ constexpr Writer writers[] = {
     {"--sum", draft_sum, 1},
 };
 
+/// Constant data and offsets, which cancel; one sign, which shows a stray 0 in a minimum or maximum;
+/// and values whose squares are out of f32's range.
+constexpr std::pair<double, double> ranges[] = {
+    {3000.7, 3000.7}, {3000.7, 3000.71}, {3000, 3004},  {-3040, -3000},  {-200, -100}, {0, 0},
+    {-90, 90},        {0.9, 1.1},        {-3e20, 4e20}, {-3e-25, 4e-25},
+};
+
 const Writer& choose_writer(Dice& dice, const std::vector<std::string>& drivers) {
   for (const std::string& flag : drivers) {
     if (std::ranges::count(writers, flag, &Writer::flag) == 0) {
@@ -73,7 +81,7 @@ RandomProblem random_problem(std::uint64_t seed, std::int64_t number,
   options.special_values = draft.one_in(3);
   if (options.misalignment == 0) options.fence = static_cast<Fence>(draft.below(3));
   options.stray_nans = draft.one_in(5);
-  options.offset_data = writer.flag.ends_with("norm") && draft.one_in(4);
+  if (draft.one_in(4)) options.range = ranges[draft.below(std::ssize(ranges))];
   return {draft.line(), options};
 }
 

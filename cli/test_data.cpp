@@ -41,10 +41,6 @@ bool needs_positive_input(const detail::Operation& op) {
           function->alg == EltwiseAlg::pow);
 }
 
-bool is_norm(const detail::Operation& op) {
-  return std::visit([](const auto& typed) { return requires { typed.statistics; }; }, op);
-}
-
 /// Whether a NaN in it must reach only the results that depend on it. One in the factor that is not
 /// padded may reach others through the padding.
 bool confines_nan(const detail::Operation& op, std::string_view name) {
@@ -77,10 +73,7 @@ Draw choose_values(const Case& problem, const detail::Argument& argument,
       };
     default: break;
   }
-  if (options.offset_data && name == "src" && is_norm(problem.op)) {
-    // With 16 bits, some of these are constant data.
-    return uniform(3000.7, 3000.7 + std::array{0.0, 0.01, 4.0, 40.0}[options.seed % 4]);
-  }
+  if (options.range && name == "src") return uniform(options.range->first, options.range->second);
   Draw usual = uniform(needs_positive_input(problem.op) && name != "diff_dst" ? 0.01 : -3, 4);
   if (!options.special_values || !problem.takes_special_values) return usual;
   return
@@ -90,7 +83,7 @@ Draw choose_values(const Case& problem, const detail::Argument& argument,
 }  // namespace
 
 double between(double low, double high, std::uint64_t bits) {
-  return low + (high - low) * std::ldexp(static_cast<double>(bits >> 11), -53);
+  return low + (high - low) * (static_cast<double>(bits >> 11) * 0x1p-53);
 }
 
 void fill_with_data(const Case& problem, const detail::Argument& argument, int slot,

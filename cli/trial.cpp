@@ -227,7 +227,7 @@ const Stream& Trial::stream() const { return state_->stream; }
 void Trial::run() const { state_->call(); }
 void Trial::replan() const { state_->runner.replan(); }
 
-Report Trial::check() const {
+Report Trial::check(Expected* kept) const {
   const State& state = *state_;
   const Region scratch("scratch", state.stream, scratch_bytes(), 1);
   std::memset(scratch.content(), 0xff, scratch_bytes());
@@ -241,7 +241,7 @@ Report Trial::check() const {
   Report report =
       judge(state.runner.op, state.runner.arguments,
             state.slots([&](int region) { return state.regions[region].before.data(); }),
-            state.slots([&](int region) { return after[region].data(); }), host_threads());
+            state.slots([&](int region) { return after[region].data(); }), host_threads(), kept);
 
   const auto require_unchanged = [&](const Region& region, const Buffer& now) {
     if (std::memcmp(now.data(), region.before.data(), now.bytes()) == 0) return;

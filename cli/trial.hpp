@@ -3,12 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "case.hpp"
 #include "treadle/engine.hpp"
 
 namespace treadle::cli {
+
+struct Expected;
 
 struct Report {
   std::int64_t elements = 0;  ///< Compared with the reference.
@@ -35,8 +39,8 @@ struct TrialOptions {
   /// Puts NaN in a few elements of the data, where it must reach only the results that depend on
   /// it, and between and around the elements of every input, where it must reach none.
   bool stray_nans = false;
-  /// The source of a normalization lies close together, far from 0.
-  bool offset_data = false;
+  /// The values of a floating-point `src` lie between these, in place of the usual ones.
+  std::optional<std::pair<double, double>> range{};
 };
 
 /// The arithmetic of a contraction: its multiplications and additions, and its factors' types.
@@ -66,8 +70,9 @@ class Trial {
   void replan() const;
 
   /// Runs on poisoned outputs and scratch. Compares every element with the reference, and checks
-  /// that padding is zero and that inputs, gaps and guard bytes are as they were.
-  Report check() const;
+  /// that padding is zero and that inputs, gaps and guard bytes are as they were. Trials of one
+  /// problem with the same options may share `kept`, so that the reference runs once.
+  Report check(Expected* kept = nullptr) const;
 
  private:
   struct State;

@@ -77,6 +77,7 @@ Matrix Network::rounded(const Matrix& exact) const {
   return {exact.rows(), exact.columns(), [&](std::int64_t i, std::int64_t j) -> Number {
             const Number x = exact(i, j);
             if (is_integer(type)) {
+              if (std::isnan(x.value)) return -data_zero_point * data_scale;  // The element 0.
               const double lowest = (type == DType::u8 ? 0 : -128) - data_zero_point;
               return Estimate{std::clamp(x.value, lowest * data_scale, (lowest + 255) * data_scale),
                               std::hypot(x.error, steps_a_rounding * data_scale)};
