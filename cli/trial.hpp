@@ -3,12 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "case.hpp"
 #include "treadle/engine.hpp"
 
 namespace treadle::cli {
+
+struct Expected;
 
 struct Report {
   std::int64_t elements = 0;  ///< Compared with the reference.
@@ -19,12 +23,24 @@ struct Report {
   bool passed() const { return failure.empty(); }
 };
 
+/// The side of each tensor on which memory that can't be read begins.
+enum class Fence : std::uint8_t { none, before, after };
+
 struct TrialOptions {
   std::uint64_t seed = 1;
   /// Places every tensor this many elements past an aligned address.
   int misalignment = 0;
   /// Mixes NaN, infinities, zeros, subnormals and huge values into element-wise inputs.
   bool special_values = false;
+  /// Argument i is misaligned only if bit i % 16 is set.
+  std::uint16_t misaligned_slots = 0xffff;
+  /// For the CPU's memory only.
+  Fence fence = Fence::none;
+  /// Puts NaN in a few elements of the data, where it must reach only the results that depend on
+  /// it, and between and around the elements of every input, where it must reach none.
+  bool stray_nans = false;
+  /// The values of a floating-point `src` lie between these, in place of the usual ones.
+  std::optional<std::pair<double, double>> range{};
 };
 
 /// The arithmetic of a contraction: its multiplications and additions, and its factors' types.
@@ -54,8 +70,9 @@ class Trial {
   void replan() const;
 
   /// Runs on poisoned outputs and scratch. Compares every element with the reference, and checks
-  /// that padding is zero and that inputs, gaps and guard bytes are as they were.
-  Report check() const;
+  /// that padding is zero and that inputs, gaps and guard bytes are as they were. Trials of one
+  /// problem with the same options may share `kept`, so that the reference runs once.
+  Report check(Expected* kept = nullptr) const;
 
  private:
   struct State;
