@@ -77,3 +77,11 @@ endif()
 if(TARGET treadle_dnnl)
   add_subdirectory(dnnl)
 endif()
+
+# What the tests of invalid requests and of threads share.
+target_sources(treadle_tests PRIVATE any_plan.cpp breaker.cpp)
+set_source_files_properties(any_plan.cpp breaker.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# Long tests, which are built and run only on request: see docs/testing.md.
+treadle_test_program(large_tests large/large_test.cpp)
+set_target_properties(large_tests PROPERTIES EXCLUDE_FROM_ALL ON)

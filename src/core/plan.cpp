@@ -90,6 +90,10 @@ void choose(PlanState& state, const PlanOptions& options) {
   state.routine = std::move(choice.routine);
   state.implementation = std::move(choice.implementation);
   if (const std::size_t bytes = state.routine->scratch_bytes()) {
+    if (bytes > max_tensor_bytes - scratch_alignment) {
+      fail(ErrorCode::limit_exceeded, "{}: {} needs {} bytes of scratch; the limit is 2^62",
+           Traits<Op>::name, state.implementation, bytes);
+    }
     state.scratch_bytes = bytes + scratch_alignment;
   }
 }
@@ -201,8 +205,21 @@ void start(const PlanState& state, const Stream& stream, Slots slots, Scratch sc
               lock.owns_lock(), events);
 }
 
-[[noreturn]] void out_of_memory(std::string_view primitive) {
-  fail(ErrorCode::out_of_memory, "{}: the host is out of memory", primitive);
+/// Throws the exception that is being handled again, as an error that names the primitive.
+[[noreturn]] void rethrow_for(std::string_view primitive) {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::out_of_memory, "{}: the host is out of memory", primitive);
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    if (message.starts_with("tensor: ")) {
+      fail(error.code(), "{}: an inferred or intermediate {}", primitive, message);
+    }
+    if (message.starts_with("buffer: "))
+      fail(error.code(), "{}: the scratch {}", primitive, message);
+    throw;
+  }
 }
 
 template <class Op>
@@ -236,17 +253,19 @@ std::shared_ptr<const PlanState> Primitive<Op>::plan(const Engine& engine, const
     }
   }
   return state;
-} catch (const std::bad_alloc&) {
-  out_of_memory(Traits<Op>::name);
+} catch (...) {
+  rethrow_for(Traits<Op>::name);
 }
 
 template <class Op>
 std::vector<Verdict> Primitive<Op>::explain(const Engine& engine, const Op& op,
-                                            const PlanOptions& options) {
+                                            const PlanOptions& options) try {
   const Planner planner{*engine.device(), options};
   Choice choice(planner, true);
   ask<Op>(choice, *validate(engine, op));
   return choice.verdicts();
+} catch (...) {
+  rethrow_for(Traits<Op>::name);
 }
 
 template <class Op>
@@ -264,8 +283,8 @@ void Primitive<Op>::run(const PlanState& state, const Stream& stream, const type
     }
   }
   check_and_start<Op>(state, stream, args, scratch, events);
-} catch (const std::bad_alloc&) {
-  out_of_memory(Traits<Op>::name);
+} catch (...) {
+  rethrow_for(Traits<Op>::name);
 }
 
 #include "core/instances-inl.hpp"

@@ -115,21 +115,29 @@ Product lower_matmul(const ContractionProblem& problem) {
   return product;
 }
 
+/// The number whose product with `value` leaves 1 when divided by `modulus`. The two have no common
+/// factor.
+std::int64_t inverse_of(std::int64_t value, std::int64_t modulus) {
+  return value <= 1 ? 1 : (1 + modulus * (value - inverse_of(modulus % value, value))) / value;
+}
+
 std::vector<Phase> phases_of(Form form, const Slide& slide, std::int64_t pixels,
                              std::int64_t taps) {
   const auto [stride, dilation, padding] = slide;
   if (form != Form::scatter) return {{pixels, taps, -padding, stride, dilation}};
   const std::int64_t common = std::gcd(stride, dilation);
   const std::int64_t period = stride / common;
+  const std::int64_t inverse = inverse_of(dilation / common % period, period);
   std::vector<Phase> phases;
   for (std::int64_t rest = 0; rest < std::min(stride, pixels); ++rest) {
     Phase phase{(pixels - rest + stride - 1) / stride, 0, 0, 1, dilation / common, rest, stride};
-    // From the last tap back, so that the position rises.
-    for (std::int64_t tap = taps - 1; tap >= std::max<std::int64_t>(taps - period, 0); --tap) {
-      if ((rest + padding - tap * dilation) % stride != 0) continue;
-      phase.taps = tap / period + 1;
-      phase.first = (rest + padding - tap * dilation) / stride;
-      phase.first_tap = tap;
+    // The taps that meet the phase lie a period apart. They go from the last back, so that the
+    // position rises.
+    const std::int64_t lowest = ((rest + padding) / common % period + period) * inverse % period;
+    if ((rest + padding) % common == 0 && lowest < taps) {
+      phase.taps = (taps - 1 - lowest) / period + 1;
+      phase.first_tap = lowest + (phase.taps - 1) * period;
+      phase.first = (rest + padding - phase.first_tap * dilation) / stride;
       phase.tap_period = -period;
     }
     phases.push_back(phase);

@@ -51,6 +51,9 @@ std::string to_string(const Dims& dims) {
 }
 
 TensorDesc::TensorDesc(const Dims& dims, DType dtype, Layout layout) {
+  if (layout > Layout::channels_last) {
+    invalid("tensor: layout is {}; it must be a Layout", static_cast<int>(layout));
+  }
   set_shape(dims, dtype, {});
   Order axes{};
   std::iota(axes.begin(), axes.end(), 0);
@@ -85,16 +88,21 @@ TensorDesc TensorDesc::dense(const Dims& dims, DType dtype) const {
 }
 
 void TensorDesc::set_shape(const Dims& dims, DType dtype, std::span<const Block> blocks) {
-  if (dtype > DType::f64) invalid("tensor: dtype is {}, which is no type", static_cast<int>(dtype));
+  if (dtype > DType::f64) {
+    invalid("tensor: dtype is {}; it must be a DType", static_cast<int>(dtype));
+  }
   if (blocks.size() > max_blocks) {
     fail(ErrorCode::limit_exceeded, "tensor: {} blocks; the limit is {}", blocks.size(),
          max_blocks);
   }
   elements_ = 1;
+  // The limit passes over empty axes, so that no product of some of the sizes can overflow.
+  std::int64_t volume = 1;
   for (int axis = 0; axis < dims.size(); ++axis) {
     if (dims[axis] < 0) invalid("tensor: dims[{}] is {}; it must be at least 0", axis, dims[axis]);
     if (dims[axis] > max_tensor_bytes) refuse_size(dims, dtype);
     elements_ = capped_product(elements_, dims[axis]);
+    volume = capped_product(volume, std::max<std::int64_t>(dims[axis], 1));
   }
   std::int64_t block_elements = 1;
   for (const Block& block : blocks) {
@@ -105,7 +113,7 @@ void TensorDesc::set_shape(const Dims& dims, DType dtype, std::span<const Block>
     if (block.size > 1) blocks_[block_count_++] = block;
     block_elements = capped_product(block_elements, block.size);
   }
-  if (capped_product(std::max(elements_, block_elements), size_of(dtype)) == too_large) {
+  if (capped_product(std::max(volume, block_elements), size_of(dtype)) == too_large) {
     refuse_size(dims, dtype);
   }
   dims_ = dims;

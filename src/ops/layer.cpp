@@ -14,6 +14,8 @@ using Form = ContractionProblem::Form;
 constexpr std::int64_t max_step = std::int64_t{1} << 31;
 /// Of an image with its padding and its window, so that a position has room in one number.
 constexpr double max_positions = 0x1p48;
+/// A plan that scatters has a product for each phase of the strides.
+constexpr std::int64_t max_phases = 1 << 16;
 
 void check_type(const Layer& layer, Slot::Slot slot, const TensorDesc& desc) {
   const Rules rules{layer.name};
@@ -124,6 +126,17 @@ Dims opposite_shape(const Layer& layer, Slot::Slot known, const Dims& dims, cons
   return result;
 }
 
+void check_phases(const Layer& layer, const TensorDesc& scattered) {
+  std::int64_t phases = 1;
+  for (int i = 0; i < layer.strides.size(); ++i) {
+    phases *= std::min(layer.strides[i], scattered.dims()[2 + i]);
+  }
+  if (phases <= max_phases) return;
+  fail(ErrorCode::limit_exceeded,
+       "{}: strides is {}; each cut to its axis of the result, their product's limit is {}",
+       layer.name, to_string(layer.strides), max_phases);
+}
+
 void complete_window(Layer& layer) {
   const bool from_src = layer.pass != LayerPass::data;
   const Slot::Slot known = from_src ? Slot::src : Slot::dst;
@@ -142,6 +155,8 @@ void complete_window(Layer& layer) {
   const Dims dims = opposite_shape(layer, known, model.dims(), other.dims());
   if (!other.given()) other = model.dense(dims, result_type(model.dtype()));
   Rules{layer.name}.same_dims(layer.label(opposite), other, "the window's result", dims);
+  const bool transposed = layer.kind == LayerKind::deconvolution;
+  if (layer.pass == (transposed ? LayerPass::forward : LayerPass::data)) check_phases(layer, other);
 }
 
 void complete_inner_product(Layer& layer) {
@@ -212,6 +227,32 @@ void flatten(ContractionProblem& problem) {
   }
 }
 
+/// Makes a batch of matmuls of the gradient of an inner product's source, one for each tap, where a
+/// product for each would be too many to plan.
+bool batch_taps(ContractionProblem& problem) {
+  constexpr std::int64_t most_products = 256;
+  const TensorDesc& weights = problem.desc(Slot::weights);
+  const int rank = weights.rank();
+  std::int64_t taps = 1;
+  for (int axis = 2; axis < rank; ++axis) taps *= weights.dims()[axis];
+  if (weights.is_any() || taps <= most_products) return false;
+  for (const int slot : {Slot::src, Slot::weights, Slot::dst}) {
+    // The first two axes move to the end.
+    TensorDesc& desc = problem.tensors[slot].desc;
+    Dims dims;
+    Dims strides;
+    for (int i = 0; i < rank; ++i) {
+      const int axis = (i + 2) % rank;
+      dims.push_back(axis < desc.rank() ? desc.dims()[axis] : 1);
+      strides.push_back(axis < desc.rank() ? desc.strides()[axis] : 0);
+    }
+    std::vector<Block> blocks(desc.blocks().begin(), desc.blocks().end());
+    for (Block& block : blocks) block.axis = (block.axis + rank - 2) % rank;
+    desc = TensorDesc::strided(dims, desc.dtype(), strides, blocks);
+  }
+  return true;
+}
+
 }  // namespace
 
 const char* Layer::label(Slot::Slot slot) const {
@@ -271,11 +312,16 @@ ContractionProblem Layer::problem(const Arguments& arguments) const {
   }
   if (kind == LayerKind::inner_product) flatten(problem);
   if (pass == LayerPass::data) {
-    problem.form = transposed ? Form::gather : Form::scatter;
     problem.a.slot = Slot::dst;
     problem.b.slot = Slot::weights;
     problem.dst = Slot::src;
-    problem.swapped = true;
+    if (kind == LayerKind::inner_product && batch_taps(problem)) {
+      problem.form = Form::matmul;
+      problem.window = {};
+    } else {
+      problem.form = transposed ? Form::gather : Form::scatter;
+      problem.swapped = true;
+    }
     return problem;
   }
   problem.form = Form::weights;

@@ -10,6 +10,9 @@
 namespace treadle::detail {
 namespace {
 
+/// A plan has routines for each layer.
+constexpr std::int64_t max_layers = 4096;
+
 template <class Op>
 RnnShape shape_of(const Op& op) {
   const Dims& data = op.src_layer.dims();
@@ -81,7 +84,9 @@ struct RnnRules : Rules {
 
   void cell_state(std::string_view name, const TensorDesc& desc) const {
     if (!desc.given()) return;
-    if (shape.cell != RnnCell::lstm) invalid("{}: {} is given; only lstm has it", primitive, name);
+    if (shape.cell != RnnCell::lstm) {
+      invalid("{}: {} is given; it must be left out, since only lstm has it", primitive, name);
+    }
     state(name, desc, shape.hidden);
     floating(name, desc.dtype());
   }
@@ -120,6 +125,10 @@ template <class Op>
 void check_weights(const RnnRules& rules, const Op& op) {
   const RnnShape& shape = rules.shape;
   if (shape.layers < 1) invalid("{}: weights_iter has 0 layers; it must have 1", rules.primitive);
+  if (shape.layers > max_layers) {
+    fail(ErrorCode::limit_exceeded, "{}: weights_iter has {} layers; the limit is {}",
+         rules.primitive, shape.layers, max_layers);
+  }
   const bool may_differ = shape.steps == 1 && op.cell <= RnnCell::lstm && !op.variable_lengths;
   rules.weights("weights_iter", op.weights_iter, shape.layers,
                 may_differ ? shape.initial : shape.hidden);

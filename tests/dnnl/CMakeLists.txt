@@ -6,7 +6,7 @@ set(use_drop_in "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:treadle_dnnl>")
 add_test(NAME dnnl_exports COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports.sh" "${CMAKE_NM}" "${drop_in}"
                                    "${treadle_onednn}/include/oneapi/dnnl")
 
-add_executable(dnnl_tests api_test.cpp)
+add_executable(dnnl_tests api_test.cpp invalid_test.cpp many_shapes_test.cpp)
 target_include_directories(dnnl_tests SYSTEM PRIVATE "${treadle_onednn}/include")
 target_compile_options(dnnl_tests PRIVATE -O0)
 target_link_libraries(dnnl_tests PRIVATE treadle_dnnl GTest::gtest GTest::gtest_main)
