@@ -77,10 +77,6 @@ Draw choose_values(const Case& problem, const detail::Argument& argument, bool s
 
 }  // namespace
 
-double between(double low, double high, std::uint64_t bits) {
-  return low + (high - low) * std::ldexp(static_cast<double>(bits >> 11), -53);
-}
-
 void fill_with_data(const Case& problem, const detail::Argument& argument, int slot,
                     const TrialOptions& options, const detail::cpu::Threads& threads,
                     std::byte* memory) {

@@ -9,7 +9,9 @@
 namespace treadle::cli {
 
 /// An even draw from 64 random bits.
-double between(double low, double high, std::uint64_t bits);
+inline double between(double low, double high, std::uint64_t bits) {
+  return low + (high - low) * (static_cast<double>(bits >> 11) * 0x1p-53);
+}
 
 /// Fills all the bytes of an argument, gaps too, with values that suit its part in the problem.
 void fill_with_data(const Case& problem, const detail::Argument& argument, int slot,

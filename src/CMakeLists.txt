@@ -50,9 +50,11 @@ target_compile_definitions(
   treadle PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
 set_target_properties(treadle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                          INSTALL_RPATH "$ORIGIN")
-# Without these, gcc leaves independent chains of instructions one after the other.
+# Without these, gcc leaves independent chains of instructions one after the other. With a
+# sanitizer's checks among them, they would only slow the build.
+set(scheduled "$<AND:$<CXX_COMPILER_ID:GNU>,$<NOT:$<CONFIG:Sanitized>>>")
 set_source_files_properties(
-  ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fpeel-loops;-fno-tree-slp-vectorize>")
+  ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<${scheduled}:-fschedule-insns;-fsched-pressure;-fpeel-loops;-fno-tree-slp-vectorize>")
 treadle_carry(treadle hwy::hwy)
 
 add_subdirectory(gpu)

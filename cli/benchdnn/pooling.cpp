@@ -26,16 +26,21 @@ std::int64_t read_axis(const Keys& keys, char letter, Pooling& op) {
     return keys.size(key('o'), 1);
   }
   const auto value = [&](char prefix, std::int64_t fallback) {
-    const float rough = keys.real(key(prefix), 0);
-    if (!(std::abs(rough) <= 0x1p31F)) bad_value("{} must be within 2^31", key(prefix));
-    const bool crops = rough < 0 && (prefix == 'p' || prefix == 'e');
-    return crops ? static_cast<std::int64_t>(rough) : keys.size(key(prefix), fallback);
+    if (std::abs(1.0 * keys.integer(key(prefix), 0)) > 0x1p31) {
+      bad_value("{} must be within 2^31", key(prefix));
+    }
+    const bool may_crop = prefix == 'p' || prefix == 'e';
+    return may_crop ? keys.integer(key(prefix), fallback) : keys.size(key(prefix), fallback);
   };
   const std::int64_t in = keys.size(key('i'));
   const std::int64_t kernel = value('k', 1);
   const std::int64_t stride = value('s', 1);
   const std::int64_t dilation = value('d', 0) + 1;
   if (stride == 0) bad_value("{} must be at least 1", key('s'));
+  // This keeps the arithmetic below within 64 bits.
+  if (1.0 * in + 1.0 * keys.size(key('o'), 0) * stride + 1.0 * kernel * dilation > 0x1.8p62) {
+    unsupported("the windows along {} span more than the limit of 2^62 positions", letter);
+  }
   const std::int64_t extent = (kernel - 1) * dilation + 1;
   // The padding of both ends together, with which the last of `out` windows just fits.
   const auto needed = [&](std::int64_t out) { return (out - 1) * stride + extent - in; };

@@ -24,7 +24,8 @@ struct BackwardSteps {
     const RnnShape& shape = recurrence.shape;
     const int phases = recurrence.phases_per_step();
     const std::int64_t launches = shape.steps * phases;
-    for (std::int64_t launch = 0; launch < launches; ++launch) {
+    const bool has_cells = shape.batch > 0 && shape.hidden > 0;
+    for (std::int64_t launch = 0; has_cells && launch < launches; ++launch) {
       const std::int64_t done = shape.steps - 1 - launch / phases;
       const auto earlier = [&](const TensorView& initial, int plane) {
         return done == 0 ? RnnRecurrence::rows(frame, initial)

@@ -218,6 +218,7 @@ void start(const PlanState& state, const Stream& stream, Slots slots, Scratch sc
     }
     if (message.starts_with("buffer: "))
       fail(error.code(), "{}: the scratch {}", primitive, message);
+    if (message.starts_with("scratch: ")) fail(error.code(), "{}: the {}", primitive, message);
     throw;
   }
 }

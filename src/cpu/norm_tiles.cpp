@@ -39,7 +39,7 @@ NormTiling::NormTiling(const NormShape& problem, const NormView& view, DType typ
   const std::int64_t least_samples = divide_up(
       std::clamp(samples * positions / enough_tasks, least_positions / 4, least_positions),
       positions);
-  task_slabs = std::min(sample_slabs(), divide_up(task_size, slab_size * least_samples));
+  task_slabs = std::min(sample_slabs(), divide_up(divide_up(task_size, slab_size), least_samples));
   task_samples = std::max(least_samples, task_size / (slab_size * task_slabs));
 }
 

@@ -57,6 +57,14 @@ DType stand_in(dnnl_data_type_t type) {
   return DType::u8;
 }
 
+std::vector<Block> blocks_of(const dnnl_memory_desc& desc) {
+  std::vector<Block> blocks(desc.block_count);
+  for (int i = 0; i < desc.block_count; ++i) {
+    blocks[i] = {static_cast<int>(desc.block_axes[i]), static_cast<int>(desc.block_sizes[i])};
+  }
+  return blocks;
+}
+
 dnnl_memory_desc tagged(dnnl_memory_desc desc, const char* tag) {
   const Dims dims = known(desc.dims, desc.rank);
   const TensorDesc tensor(dims, stand_in(desc.type), tag);
@@ -83,6 +91,35 @@ dnnl_memory_desc strided(dnnl_memory_desc desc, const dnnl_dim_t* strides) {
   std::copy_n(strides, desc.rank, desc.strides);
   std::copy_n(desc.dims, desc.rank, desc.padded_dims);
   return desc;
+}
+
+/// A blob may be damaged, or oneDNN's own, which has another form.
+void check_blob(const dnnl_memory_desc& desc) {
+  constexpr const char* foreign = "the blob is not one of this library's";
+  if (std::memcmp(&desc, &no_desc, sizeof desc) == 0) return;
+  require(desc.rank > 0 && desc.rank <= DNNL_MAX_NDIMS, foreign);
+  dnnl_memory_desc made = shaped_desc(desc.rank, desc.dims, desc.type);
+  if (desc.kind == dnnl_blocked) {
+    require(desc.block_count >= 0 && desc.block_count <= max_blocks, foreign);
+    const Dims strides = known(desc.strides, desc.rank);
+    const TensorDesc tensor = TensorDesc::strided(known(desc.dims, desc.rank), stand_in(desc.type),
+                                                  strides, blocks_of(desc));
+    const auto room = static_cast<dnnl_dim_t>(max_tensor_bytes - tensor.bytes());
+    require(std::ranges::min(strides) >= 0 && desc.offset >= 0 &&
+                desc.offset <= room / size_of(tensor.dtype()),
+            foreign);
+    set_layout(made, tensor);
+    std::ranges::copy(desc.strides, made.strides);
+    made.offset = desc.offset;
+  } else if (desc.kind == dnnl_format_kind_host_scalar && desc.rank == 1 && desc.dims[0] == 1) {
+    made.kind = desc.kind;
+  }
+  for (int axis = 0; axis < desc.rank; ++axis) {
+    const dnnl_dim_t padded =
+        is_runtime(desc.dims[axis]) ? desc.dims[axis] : made.padded_dims[axis];
+    require(desc.padded_dims[axis] == padded, foreign);
+  }
+  require(made == desc && (desc.kind == dnnl_blocked || !desc.has_runtime_values()), foreign);
 }
 
 template <class T>
@@ -160,12 +197,8 @@ void set_layout(dnnl_memory_desc& desc, const TensorDesc& tensor) {
 }
 
 TensorDesc tensor_of(const dnnl_memory_desc& desc) {
-  std::vector<Block> blocks(desc.block_count);
-  for (int i = 0; i < desc.block_count; ++i) {
-    blocks[i] = {static_cast<int>(desc.block_axes[i]), static_cast<int>(desc.block_sizes[i])};
-  }
   return TensorDesc::strided(desc.shape(), dtype_of(desc.type),
-                             std::span<const dnnl_dim_t>(desc.strides, desc.rank), blocks);
+                             std::span<const dnnl_dim_t>(desc.strides, desc.rank), blocks_of(desc));
 }
 
 dnnl_memory_desc desc_of(const TensorDesc& tensor) {
@@ -291,12 +324,7 @@ dnnl_status_t dnnl_memory_desc_create_with_blob(dnnl_memory_desc_t* result, cons
   return guarded([&] {
     dnnl_memory_desc desc;
     std::memcpy(&desc, &at(blob, "blob"), sizeof desc);
-    // A blob that oneDNN wrote has another form.
-    const bool is_ours =
-        desc.rank == 0 ? desc.dims[0] == 0
-                       : desc.rank > 0 && desc.rank <= DNNL_MAX_NDIMS && desc.block_count >= 0 &&
-                             desc.block_count <= treadle::max_blocks && bits_of(desc.type) > 0;
-    require(is_ours, "the blob is not one of this library's");
+    check_blob(desc);
     hand_over(result, desc);
   });
 }

@@ -54,6 +54,14 @@ dnnl_primitive_desc_t describe(CarelessCaller& caller, dnnl_engine_t cpu, int wh
   };
 
 #define MAKE(name, ...) caller.make(#name, dnnl_##name##_primitive_desc_create, cpu, __VA_ARGS__)
+  // These are hints of their backward passes too.
+  const auto batch_norm = [&] {
+    return MAKE(batch_normalization_forward, forward, x, x, 0.1F, fused, attr);
+  };
+  const auto pooling = [&] {
+    return MAKE(pooling_forward, forward, dnnl_pooling_max, x, x, ones, threes, zeros, ones, ones,
+                attr);
+  };
   switch (which) {
     case 0: return MAKE(eltwise_forward, forward, dnnl_eltwise_elu, x, x, 1.0F, 0.0F, attr);
     case 1: return MAKE(eltwise_backward, dnnl_eltwise_elu, x, x, x, 1.0F, 0.0F, no_hint, attr);
@@ -70,10 +78,10 @@ dnnl_primitive_desc_t describe(CarelessCaller& caller, dnnl_engine_t cpu, int wh
     case 10: return MAKE(softmax_forward, forward, dnnl_softmax_log, x, x, 1, attr);
     case 11: return MAKE(softmax_backward, dnnl_softmax_log, x, x, x, 1, no_hint, attr);
     case 12: return MAKE(reduction, dnnl_reduction_norm_lp_sum, x, channels, 2.0F, 0.0F, attr);
-    case 13: return MAKE(batch_normalization_forward, forward, x, x, 0.1F, fused, attr);
+    case 13: return batch_norm();
     case 14:
-      return MAKE(batch_normalization_backward, dnnl_backward, x, x, x, 0.1F, fused,
-                  describe(caller, cpu, 13), attr);
+      return MAKE(batch_normalization_backward, dnnl_backward, x, x, x, 0.1F, fused, batch_norm(),
+                  attr);
     case 15: return MAKE(group_normalization_forward, forward, x, x, 2L, 0.1F, flags, attr);
     case 16:
       return MAKE(group_normalization_backward, dnnl_backward, x, x, x, 2L, 0.1F, flags, no_hint,
@@ -87,12 +95,10 @@ dnnl_primitive_desc_t describe(CarelessCaller& caller, dnnl_engine_t cpu, int wh
     case 20:
       return MAKE(lrn_backward, dnnl_lrn_within_channel, x, x, x, o, 1.0F, 1.0F, 1.0F, no_hint,
                   attr);
-    case 21:
-      return MAKE(pooling_forward, forward, dnnl_pooling_max, x, x, ones, threes, zeros, ones, ones,
-                  attr);
+    case 21: return pooling();
     case 22:
       return MAKE(pooling_backward, dnnl_pooling_max, x, x, ones, threes, zeros, ones, ones,
-                  describe(caller, cpu, 21), attr);
+                  pooling(), attr);
     case 23:
       return MAKE(resampling_forward, forward, dnnl_resampling_linear, factors.data(), x,
                   const_dnnl_memory_desc_t{}, attr);

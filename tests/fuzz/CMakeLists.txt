@@ -16,6 +16,8 @@ set_target_properties(fuzz_problem_lines PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR
 target_include_directories(fuzz_problem_lines PRIVATE "${root}/include" "${root}/src" "${root}/cli")
 target_include_directories(
   fuzz_problem_lines SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties("${root}/cli/benchdnn/settings.cpp" "${root}/cli/benchdnn/values.cpp"
+                            PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 target_compile_definitions(fuzz_problem_lines PRIVATE _GLIBCXX_ASSERTIONS)
 target_precompile_headers(fuzz_problem_lines PRIVATE <algorithm> <filesystem> <functional> <map> <set>
                           <treadle/treadle.hpp>)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 
 #include "benchdnn/reader.hpp"
 #include "benchdnn/words.hpp"
@@ -59,8 +60,32 @@ void read_text(std::string_view text) {
   }
 }
 
+/// Puts a number at which arithmetic goes wrong in the place of one of the text's.
+void change_a_number(std::string& text, std::minstd_rand& random) {
+  constexpr std::string_view digits = "0123456789";
+  constexpr std::array powers{0, 0, 1, 16, 21, 30, 31, 32, 48, 60, 61, 62, 63};
+  const std::size_t inside = text.find_first_of(digits, random() % (text.size() + 1));
+  if (inside == std::string::npos) return;
+  const std::size_t start = text.find_last_not_of(digits, inside) + 1;
+  const std::uint64_t power = std::uint64_t{1} << powers.at(random() % powers.size());
+  text.replace(start, text.find_first_not_of(digits, start) - start,
+               std::to_string(power - random() % 2));
+}
+
 }  // namespace
 }  // namespace treadle::cli
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+// libFuzzer's own changes seldom make one number of another.
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  std::minstd_rand random(seed);
+  if (random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  std::string text(data, data + size);
+  treadle::cli::change_a_number(text, random);
+  return text.copy(reinterpret_cast<char*>(data), room);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   treadle::cli::read_text({reinterpret_cast<const char*>(data), size});
