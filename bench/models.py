@@ -116,7 +116,10 @@ def main() -> None:
     cells = [
         [
             row["model"],
-            *(report.microseconds(row.get(f"{key}_ms")) for key in ("treadle", "eager", "compiled")),
+            *(
+                report.microseconds(row.get(f"{key}_ms"))
+                for key in ("treadle", "eager", "compiled")
+            ),
             report.times(row["eager_ms"] / row["treadle_ms"]),
             *(f"{row[key]:.1e}" for key in ("error", "eager_error")),
         ]

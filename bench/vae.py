@@ -44,7 +44,9 @@ class Decoder(nn.Sequential):
         channels = 512
         for level, width in enumerate((512, 512, 256, 128)):
             if level > 0:
-                self.extend([nn.Upsample(scale_factor=2), nn.Conv2d(channels, channels, 3, padding=1)])
+                self.extend(
+                    [nn.Upsample(scale_factor=2), nn.Conv2d(channels, channels, 3, padding=1)]
+                )
             self.extend([Residual(channels, width), Residual(width, width), Residual(width, width)])
             channels = width
         self.extend([norm(channels), nn.SiLU(), nn.Conv2d(channels, 3, 3, padding=1)])

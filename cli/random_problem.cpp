@@ -40,11 +40,11 @@ constexpr Writer writers[] = {
     {"--sum", draft_sum, 1},
 };
 
-/// Constant data and offsets, which cancel; one sign, which shows a stray 0 in a minimum or maximum;
-/// and values whose squares are out of f32's range.
+/// Constant data and offsets, which cancel; one sign, which shows a stray 0 in a minimum or
+/// maximum; and values whose squares are out of f32's range.
 constexpr std::pair<double, double> ranges[] = {
-    {3000.7, 3000.7}, {3000.7, 3000.71}, {3000, 3004},  {-3040, -3000},  {-200, -100}, {0, 0},
-    {-90, 90},        {0.9, 1.1},        {-3e20, 4e20}, {-3e-25, 4e-25},
+    {3000.7, 3000.7}, {3000.7, 3000.71}, {3000, 3004}, {-3040, -3000}, {-200, -100},
+    {0, 0},           {-90, 90},         {0.9, 1.1},   {-3e20, 4e20},  {-3e-25, 4e-25},
 };
 
 const Writer& choose_writer(Dice& dice, const std::vector<std::string>& drivers) {

@@ -36,7 +36,8 @@ int main(int count, char** words) try {
   const Tensor y{stream, image};
 
   norm(stream, {.src = x.data(), .dst = h.data()});
-  first(stream, {.src = h.data(), .weights = w1.data(), .dst = y.data(), .post_ops = {time.data()}});
+  first(stream,
+        {.src = h.data(), .weights = w1.data(), .dst = y.data(), .post_ops = {time.data()}});
   norm(stream, {.src = y.data(), .dst = h.data()});
   second(stream, {.src = h.data(), .weights = w2.data(), .dst = y.data(), .post_ops = {x.data()}});
 

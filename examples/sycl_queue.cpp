@@ -14,8 +14,8 @@ int main() try {
 
   constexpr int size = 1000;
   auto* x = sycl::malloc_shared<float>(size, queue);
-  const auto root = plan(
-      engine, Eltwise{.src = {{size}, DType::f32}, .function = {EltwiseAlg::sqrt}});
+  const auto root =
+      plan(engine, Eltwise{.src = {{size}, DType::f32}, .function = {EltwiseAlg::sqrt}});
 
   const sycl::event filled =
       queue.parallel_for(size, [=](std::size_t i) { x[i] = static_cast<float>(i * i); });

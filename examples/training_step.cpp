@@ -38,18 +38,18 @@ int main(int count, char** words) try {
   const Tensor d_weights{stream, weights.desc};
   const Tensor d_filters{stream, filters.desc};
   const auto softmax_back = plan(engine, SoftmaxBackward{.dst = scores.desc, .log = true});
-  const auto linear_back = plan(
-      engine, InnerProductBackwardData{
-                  .diff_src = pooled.desc, .weights = weights.desc, .diff_dst = scores.desc});
-  const auto linear_weights = plan(
-      engine, InnerProductBackwardWeights{
-                  .src = pooled.desc, .diff_weights = weights.desc, .diff_dst = scores.desc});
+  const auto linear_back =
+      plan(engine, InnerProductBackwardData{
+                       .diff_src = pooled.desc, .weights = weights.desc, .diff_dst = scores.desc});
+  const auto linear_weights =
+      plan(engine, InnerProductBackwardWeights{
+                       .src = pooled.desc, .diff_weights = weights.desc, .diff_dst = scores.desc});
   const auto pool_back =
       plan(engine, PoolingBackward{.diff_src = maps.desc, .kernel = {2, 2}, .strides = {2, 2}});
   const auto relu_back = plan(engine, EltwiseBackward{.dst = maps.desc, .function = relu()});
-  const auto conv_weights = plan(
-      engine, ConvolutionBackwardWeights{
-                  .src = x.desc, .diff_weights = filters.desc, .diff_dst = maps.desc});
+  const auto conv_weights =
+      plan(engine, ConvolutionBackwardWeights{
+                       .src = x.desc, .diff_weights = filters.desc, .diff_dst = maps.desc});
   const auto descend = [&](const Tensor& value, const Tensor& gradient) {
     const auto sum = plan(engine, Sum{.srcs = {value.desc, gradient.desc}, .scales = {1, -0.02F}});
     sum(stream, {.srcs = {value.data(), gradient.data()}, .dst = value.data()});
@@ -70,12 +70,19 @@ int main(int count, char** words) try {
     loss = std::inner_product(labels.begin(), labels.end(), scores.read().begin(), 0.0F);
     if (step % 10 == 0) std::cout << "step " << step << ": loss " << loss << '\n';
 
-    softmax_back(stream, {.dst = scores.data(), .diff_dst = d_loss.data(), .diff_src = d_scores.data()});
-    linear_weights(stream, {.src = pooled.data(), .diff_weights = d_weights.data(), .diff_dst = d_scores.data()});
-    linear_back(stream, {.diff_src = d_pooled.data(), .weights = weights.data(), .diff_dst = d_scores.data()});
-    pool_back(stream, {.diff_dst = d_pooled.data(), .indices = indices.data(), .diff_src = d_maps.data()});
+    softmax_back(stream,
+                 {.dst = scores.data(), .diff_dst = d_loss.data(), .diff_src = d_scores.data()});
+    linear_weights(
+        stream,
+        {.src = pooled.data(), .diff_weights = d_weights.data(), .diff_dst = d_scores.data()});
+    linear_back(
+        stream,
+        {.diff_src = d_pooled.data(), .weights = weights.data(), .diff_dst = d_scores.data()});
+    pool_back(stream,
+              {.diff_dst = d_pooled.data(), .indices = indices.data(), .diff_src = d_maps.data()});
     relu_back(stream, {.dst = maps.data(), .diff_dst = d_maps.data(), .diff_src = d_maps.data()});
-    conv_weights(stream, {.src = x.data(), .diff_weights = d_filters.data(), .diff_dst = d_maps.data()});
+    conv_weights(stream,
+                 {.src = x.data(), .diff_weights = d_filters.data(), .diff_dst = d_maps.data()});
     descend(weights, d_weights);
     descend(filters, d_filters);
   }
