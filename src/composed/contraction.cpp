@@ -38,8 +38,8 @@ Answer plan_contraction(const Planner& planner, const ContractionProblem& proble
   const auto plain_factor = [&](const Factor& factor) {
     const TensorDesc& desc = problem.desc(factor.slot);
     const bool is_quantized = factor.scale >= 0 || factor.zero_point >= 0;
-    // Kernels take any strides, but are far faster on depthwise problems with channels last.
-    const bool stays = !is_quantized && desc.blocks().empty() && !problem.is_depthwise();
+    // Kernels take any strides, but are far faster on small groups with channels last.
+    const bool stays = !is_quantized && desc.blocks().empty() && problem.groups == 1;
     return stage(composer, factor,
                  stays ? desc : plain(factor.slot, is_quantized ? sum_type : desc.dtype()));
   };

@@ -1,4 +1,4 @@
-// Contractions: the walk through a product's blocks, and which kernel takes a problem.
+// Contractions: the walk through a product's blocks.
 
 #include <algorithm>
 #include <atomic>
@@ -11,38 +11,13 @@
 namespace treadle::detail::cpu::gemm {
 namespace {
 
-/// A depthwise product has one column, and groups that can stand in for the columns.
-Product groups_as_columns(Product product) {
-  product.columns = product.batch[0];
-  product.batch.clear();
-  return product;
-}
-
-/// Few columns would leave the lanes empty, so they become the rows of dot products.
-void turn_if_narrow(Product& product, int lanes) {
-  const Extent row = product.rows[0];
-  const Extent column = product.columns;
-  if (2 * column.size > lanes || row.size <= 16 || product.row_loops.size() != 1 ||
-      product.bounds.guards != 0 || product.packing.columns > 0) {
-    return;
-  }
-  std::swap(product.a, product.b);
-  std::swap(product.row_loops[0], product.column_loop);
-  product.rows[0] = {column.size, column.b, 0, column.dst};
-  product.columns = {row.size, 0, row.a, row.dst};
-  for (Extent& axis : product.terms) std::swap(axis.a, axis.b);
-  for (Extent& axis : product.batch) std::swap(axis.a, axis.b);
-}
-
 class ProductRun {
  public:
   ProductRun(const CpuDevice& device, const ContractionProblem& problem, const Product& product,
              Scheme scheme)
       : device_(device),
-        product_(scheme == Scheme::lanewise ? groups_as_columns(product) : product),
-        blocking_(
-            choose_blocking({device.contraction, device.core_cache_bytes, device.threads.count()},
-                            problem, product_, scheme)),
+        product_(product),
+        blocking_(choose_blocking(machine_of(device), problem, product_, scheme)),
         epilogue_(device, problem, product, blocking_),
         multiply_(kernel_of(device.contraction, product_, blocking_)),
         zero_points_{problem.a.zero_point, problem.b.zero_point},
@@ -57,8 +32,7 @@ class ProductRun {
   }
 
   void run(const Call& call) const {
-    const auto zero_point = [&](int slot) { return slot < 0 ? 0 : *call.get<std::int32_t>(slot); };
-    const ZeroPoints zero_points{zero_point(zero_points_[0]), zero_point(zero_points_[1])};
+    const ZeroPoints zero_points = zero_points_of(call, zero_points_);
     const bool is_wide = !fit_words(product_, blocking_, call, zero_points, elements_);
     device_.threads.run(blocks_ * blocking_.splits,
                         [&](std::int64_t task) { sum_block(call, task, zero_points, is_wide); });
@@ -118,16 +92,15 @@ class ProductRun {
   }
 
   /// With one chunk, each strip's sums are finished before the next needs their place.
-  bool keeps_all_sums() const {
-    return blocking_.chunks > 1 || blocking_.by_rows || blocking_.common_first;
-  }
+  bool keeps_all_sums() const { return blocking_.chunks > 1 || blocking_.by_rows; }
 
   SumsOfBlock own_sums(const Block& block, ThreadBuffer& buffer) const {
     // Without gaps, the epilogue takes many rows at a time.
-    const std::int64_t pitch = blocking_.by_rows ? odd_lines(block.columns)
-                               : block.columns == product_.columns.size && !epilogue_.is_direct()
-                                   ? block.columns
-                                   : round_up(block.columns, device_.contraction.lanes);
+    const bool joins = block.columns == product_.columns.size && !epilogue_.is_direct();
+    const std::int64_t pitch = blocking_.by_rows || blocking_.scheme == Scheme::sweeps
+                                   ? odd_lines(block.columns)
+                               : joins ? block.columns
+                                       : round_up(block.columns, device_.contraction.lanes);
     const std::int64_t rows = keeps_all_sums() ? block.rows : strip_rows;
     return {reinterpret_cast<float*>(buffer.take(rows * pitch * word_bytes)), pitch};
   }
@@ -200,13 +173,6 @@ class ProductRun {
       tiles.out = sums.data;
       tiles.is_out_cold = keeps_all_sums();
       const auto terms = factors.start_chunk(stage.chunk, tiles);
-      auto rest = strips;
-      for (; rest[0].terms == Terms::common; rest = rest.subspan(1)) {
-        place_rows(rest[0], stage.a, sums.pitch, rows, tiles);
-        factors.start_strip(rest[0], rows, tiles);
-        multiply_(tiles);
-      }
-      if (blocking_.common_first) tiles.partial = sums.data;
       const bool is_last = stage.chunk + 1 == end;
       const bool ends = is_last && blocking_.splits == 1;
       if (ends) epilogue_.aim(call, block, offsets(product_.batch, block.batch).dst, tiles);
@@ -215,8 +181,10 @@ class ProductRun {
             product_, blocking_, stage, terms,
             is_last ? stage_of(call, task + 1) : Stage{block, stage.chunk + 1, stage.a, stage.b});
       }
-      for (; !rest.empty(); rest = rest.subspan(1)) {
+      const float* row_bias = tiles.row_bias;
+      for (auto rest = strips; !rest.empty(); rest = rest.subspan(1)) {
         const Strip& strip = rest[0];
+        if (row_bias != nullptr) tiles.row_bias = row_bias + strip.runs[0].start;
         place_rows(strip, stage.a, sums.pitch, rows, tiles);
         if (is_wide) {
           sum_wide(factors, strip, stage.chunk == first, sums.data, tiles);
@@ -290,53 +258,10 @@ class ContractionRoutine final : public Routine {
   std::vector<ProductRun> runs_;
 };
 
-const char* lanewise_obstacle(const Product& product) {
-  if (product.batch[0].a != 1) return "the channels are not contiguous";
-  return product.packing.columns > 0 ? "the weights are packed" : nullptr;
-}
-
-const char* dots_obstacle(const ContractionProblem& problem, const Product& product) {
-  // With more rows, transposing b costs less than reading it for each few of them.
-  if (count(product.rows) > 16) return "it has more than 16 rows";
-  if (problem.is_integer() || (product.b.type > DType::f16 && product.b.type != DType::s8)) {
-    return "the weights are not f32, bf16, f16 or, with a floating-point source, s8";
-  }
-  return product.packing.columns > 0 || product.terms[0].b != 1 || product.terms[0].size < 64
-             ? "the weights have no contiguous runs of 64 terms"
-             : nullptr;
-}
-
-const char* panels_obstacle(const ContractionKernels& kernels, const ContractionProblem& problem,
-                            const Product& product) {
-  const auto [columns, terms] = product.packing;
-  if (columns > 0 && (columns % kernels.lanes != 0 || columns > kernels.widest_panel ||
-                      terms != terms_in(choose_word(kernels, problem)))) {
-    return "the weights are packed for another kernel";
-  }
-  const bool is_plain = product.batch.empty() || product.batch[0].a == 1 ||
-                        problem.desc(problem.a.slot).elements() == 0;
-  if (problem.is_depthwise() && problem.groups >= 4 && !is_plain) {
-    return "it is depthwise, and faster on copies that the depthwise kernel takes";
-  }
-  return nullptr;
-}
-
 }  // namespace
 
-Answer plan_contraction(const Planner& planner, const ContractionProblem& problem, Scheme scheme) {
-  if (scheme == Scheme::lanewise && !problem.is_depthwise()) return "it is not depthwise";
-  if (const char* obstacle = product_obstacle(problem)) return obstacle;
-  const CpuDevice& device = device_of(planner);
-  std::vector<Product> products = lower(problem);
-  for (Product& product : products) {
-    if (product.is_bias_gradient()) continue;
-    if (scheme == Scheme::dots) turn_if_narrow(product, device.contraction.lanes);
-    const char* obstacle = scheme == Scheme::lanewise ? lanewise_obstacle(product)
-                           : scheme == Scheme::dots
-                               ? dots_obstacle(problem, product)
-                               : panels_obstacle(device.contraction, problem, product);
-    if (obstacle != nullptr) return obstacle;
-  }
+std::unique_ptr<Routine> blocked_routine(const CpuDevice& device, const ContractionProblem& problem,
+                                         const std::vector<Product>& products, Scheme scheme) {
   return std::make_unique<ContractionRoutine>(device, problem, products, scheme);
 }
 

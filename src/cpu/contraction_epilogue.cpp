@@ -26,9 +26,17 @@ std::optional<std::array<float, 2>> clamp_of(const Step& step) {
   return {{step.alpha, step.beta}};
 }
 
-/// For the depthwise kernel, the groups stand in for the columns.
-const Extent& columns_of(const Product& product, const Blocking& blocking) {
-  return blocking.scheme == Scheme::lanewise ? product.batch[0] : product.columns;
+/// For the sliding kernels, all groups' columns are one axis.
+Extent columns_of(const Product& product, const Blocking& blocking) {
+  const Extent& column = product.columns;
+  if (blocking.scheme != Scheme::slides) return column;
+  const Extent& group = product.batch[0];
+  return {.size = column.size * group.size, .dst = column.size > 1 ? column.dst : group.dst};
+}
+
+/// Whether the factors have changed places, and so the loops of rows and columns their meaning.
+bool is_turned(const ContractionProblem& problem, const Product& product) {
+  return product.b.slot == problem.a.slot;
 }
 
 }  // namespace
@@ -42,13 +50,19 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
       dst_(product.dst) {
   std::span<const Step> rest = problem.chain;
   // Sums that go to s32 as they are pass through everything as the bits of f32.
-  to_float_ = !problem.is_integer() || !rest.empty() || dst_.type != DType::s32;
-  if (blocking.scheme != Scheme::dots && blocking.splits == 1) {
+  to_float_ = !is_integer(blocking.word) || !rest.empty() || dst_.type != DType::s32;
+  const bool sums_in_scratch = blocking.scheme == Scheme::slides
+                                   ? problem.form == ContractionProblem::Form::weights
+                                   : blocking.splits > 1;
+  if (!blocking.has_few_rows() && !sums_in_scratch) {
     const bool rows_adjoin = !by_rows_ && columns_of(product, blocking).dst == 1;
-    rest = take_steps(problem, product, rows_adjoin);
+    rest = take_steps(problem, product, rows_adjoin,
+                      blocking.scheme == Scheme::panels && !is_integer(blocking.word));
     if (rest.empty() && rows_adjoin && (dst_.type == DType::f32 || !to_float_)) return;
   }
-  const Along order = blocking.scheme == Scheme::lanewise ? Along::batch : product.along();
+  const Along order = blocking.scheme == Scheme::slides         ? Along::batch
+                      : by_rows_ != is_turned(problem, product) ? Along::rows
+                                                                : Along::columns;
   Program program = product.epilogue(problem, order);
   program.steps.erase(program.steps.begin(), program.steps.end() - std::ssize(rest));
   if (!to_float_) {
@@ -59,13 +73,22 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
 }
 
 std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& problem,
-                                                  const Product& product, bool rows_adjoin) {
+                                                  const Product& product, bool rows_adjoin,
+                                                  bool takes_row_bias) {
   const Chain& chain = problem.chain;
   auto next = chain.begin();
+  std::vector<Loop> rows = product.row_loops;
+  std::vector<Loop> columns{product.column_loop};
+  if (is_turned(problem, product)) std::swap(rows, columns);
   const auto is_by_column = [&] {
     const Dims& dims = problem.desc(next->operand.slot).dims();
-    return std::ranges::all_of(product.row_loops,
-                               [&](const Loop& loop) { return dims[loop.axis] == 1; });
+    return std::ranges::all_of(rows, [&](const Loop& loop) { return dims[loop.axis] == 1; });
+  };
+  // Without padding to skip, strips take their rows in order.
+  const auto is_by_row = [&] {
+    const TensorDesc& operand = problem.desc(next->operand.slot);
+    return takes_row_bias && product.bounds.guards == 0 && rows.size() == 1 &&
+           operand.dims()[rows[0].axis] == operand.elements();
   };
   while (scales_ < 2 && next != chain.end() && is_binary(*next, BinaryAlg::mul) && is_by_column()) {
     ++scales_;
@@ -73,11 +96,14 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
   }
   if (next != chain.end() && is_binary(*next, BinaryAlg::add) && is_by_column()) ++next;
   if (next != chain.begin()) {
-    std::vector<Loop> loops{product.column_loop};
-    loops.insert(loops.end(), product.batch_loops.begin(), product.batch_loops.end());
+    columns.insert(columns.end(), product.batch_loops.begin(), product.batch_loops.end());
     by_column_ = std::make_unique<Evaluator<float>>(
-        device_, address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, loops),
-        0);
+        device_,
+        address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, columns), 0);
+  }
+  if (next != chain.end() && is_binary(*next, BinaryAlg::add) && is_by_row()) {
+    by_row_ = std::make_unique<Evaluator<float>>(
+        device_, address(problem.tensors, dst_.slot, {*next++}, product.corner, rows), 0);
   }
   if (next != chain.end() && rows_adjoin && adds(*next) && next->operand.type == DType::f32 &&
       problem.desc(next->operand.slot).same_layout(problem.desc(dst_.slot))) {
@@ -88,32 +114,38 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
 }
 
 void ProductEpilogue::aim(const Call& call, const Block& block, std::int64_t offset,
-                          Tiles& tiles) const {
-  tiles.to_float = to_float_;
+                          Ending& ending) const {
+  ending.to_float = to_float_;
   const int vectors = by_column_ ? static_cast<int>(by_column_->program().steps.size()) : 0;
   const std::int64_t pitch = round_up(block.columns, granule) + granule;
   thread_local ThreadBuffer buffer;
-  auto* values = reinterpret_cast<float*>(buffer.take(vectors * pitch * word_bytes));
-  for (int step = 0; step < vectors; ++step, values += pitch) {
-    for (std::int64_t done = 0; done < block.columns; done += block_size) {
-      const std::int64_t count = std::min(block_size, block.columns - done);
-      const float* fetched = by_column_->fetch(
-          call, step, block.batch * columns_ + block.column + done, count, values + done);
+  auto* values = reinterpret_cast<float*>(
+      buffer.take((vectors * pitch + (by_row_ ? block.rows + granule : 0)) * word_bytes));
+  const auto fetch = [&](const Evaluator<float>& from, int step, std::int64_t first,
+                         std::int64_t total) {
+    for (std::int64_t done = 0; done < total; done += block_size) {
+      const std::int64_t count = std::min(block_size, total - done);
+      const float* fetched = from.fetch(call, step, first + done, count, values + done);
       if (fetched != values + done) std::copy_n(fetched, count, values + done);
     }
-    (step < scales_ ? tiles.scales[step] : tiles.bias) = values;
+    return values;
+  };
+  for (int step = 0; step < vectors; ++step, values += pitch) {
+    (step < scales_ ? ending.scales[step] : ending.bias) =
+        fetch(*by_column_, step, block.batch * columns_ + block.column, block.columns);
   }
+  if (by_row_) ending.row_bias = fetch(*by_row_, 0, block.row, block.rows);
   offset += dst_.offset + block.column;
-  if (addend_ >= 0) tiles.addend = call.get<float>(addend_) + offset;
+  if (addend_ >= 0) ending.addend = call.get<float>(addend_) + offset;
   if (clamp_) {
-    tiles.clamps = true;
-    tiles.low = (*clamp_)[0];
-    tiles.high = (*clamp_)[1];
+    ending.clamps = true;
+    ending.low = (*clamp_)[0];
+    ending.high = (*clamp_)[1];
   }
   if (is_direct()) {
-    tiles.out = call.get<float>(dst_.slot) + offset;
-    tiles.out_offset = &Row::dst;
-    tiles.is_out_cold = true;
+    ending.out = call.get<float>(dst_.slot) + offset;
+    ending.out_offset = &Row::dst;
+    ending.is_out_cold = true;
   }
 }
 

@@ -19,22 +19,22 @@ struct SumsOfBlock {
 
 class ProductEpilogue {
  public:
-  /// The product is as it was lowered, and `blocking` as its kernel sees it.
   ProductEpilogue(const CpuDevice& device, const ContractionProblem& problem,
                   const Product& product, const Blocking& blocking);
 
   /// Kernels leave nothing to `finish`, and store in dst.
   bool is_direct() const { return !rest_; }
 
-  /// Has a kernel run its part of the chain. The block's batch starts at `offset` in dst.
-  void aim(const Call& call, const Block& block, std::int64_t offset, Tiles& tiles) const;
+  /// Has a kernel run its part of the chain. The block's batch starts at `offset` in dst, and
+  /// `row_bias` at its first row.
+  void aim(const Call& call, const Block& block, std::int64_t offset, Ending& ending) const;
   /// Runs the rest of the chain.
   void finish(const Call& call, const Block& block, SumsOfBlock sums) const;
 
  private:
   /// Takes the first steps for the kernels, and returns the others.
   std::span<const Step> take_steps(const ContractionProblem& problem, const Product& product,
-                                   bool rows_adjoin);
+                                   bool rows_adjoin, bool takes_row_bias);
   void finish_run(const Call& call, std::int64_t index, std::int64_t count, const float* x) const;
 
   const CpuDevice& device_;
@@ -47,6 +47,8 @@ class ProductEpilogue {
   /// The scales, then the bias, over the columns of all batches.
   std::unique_ptr<const Evaluator<float>> by_column_;
   int scales_ = 0;
+  /// A bias, over the rows.
+  std::unique_ptr<const Evaluator<float>> by_row_;
   int addend_ = -1;  // A slot.
   std::optional<std::array<float, 2>> clamp_;
   std::unique_ptr<const Evaluator<float>> rest_;

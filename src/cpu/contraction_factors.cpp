@@ -14,8 +14,8 @@ namespace {
 constexpr int raise = 128;
 
 std::int32_t bias_of(const Product& product, const Blocking& blocking, std::int32_t zero_point) {
-  if (blocking.word != Word::byte_quad && blocking.word != Word::s32) return 0;
-  const bool is_raised = blocking.word == Word::byte_quad && product.a.type == DType::s8;
+  if (blocking.word != Word::byte_quad) return 0;
+  const bool is_raised = product.a.type == DType::s8;
   return static_cast<std::int32_t>(std::int64_t{zero_point} + (is_raised ? raise : 0));
 }
 
@@ -54,6 +54,11 @@ std::byte* ThreadBuffer::take(std::int64_t bytes) {
   return align_to_line(bytes_.data());
 }
 
+ZeroPoints zero_points_of(const Call& call, std::array<int, 2> slots) {
+  const auto read = [&](int slot) { return slot < 0 ? 0 : *call.get<std::int32_t>(slot); };
+  return {read(slots[0]), read(slots[1])};
+}
+
 bool fit_words(const Product& product, const Blocking& blocking, const Call& call,
                ZeroPoints zero_points, std::array<std::int64_t, 2> elements) {
   if (blocking.word == Word::byte_quad) {
@@ -63,10 +68,7 @@ bool fit_words(const Product& product, const Blocking& blocking, const Call& cal
     const bool pads_window = product.bounds.guards != 0 && !blocking.skips_padding;
     return bias < 2 * raise || !(pads_words || pads_window);
   }
-  // The depthwise kernel multiplies s32 in full, and bytes as s16.
-  if (!is_integer(blocking.word) || (blocking.word == Word::s32 && product.a.type == DType::s32)) {
-    return true;
-  }
+  if (!is_integer(blocking.word)) return true;
   const auto is_short = [](std::int32_t x) { return x > -32000 && x < 32000; };
   const auto holds_shorts = [&](const Access& factor, std::int64_t count) {
     return factor.type != DType::s32 ||
@@ -112,27 +114,6 @@ void Factors::add_segment(const Run& run, std::int64_t first, std::int64_t end,
   }
 }
 
-void Factors::add_segments(const Strip& strip, const Run& run, const Tiles& tiles) {
-  std::int64_t first = 0;
-  std::int64_t end = run.length;
-  const auto clip_for = [&](Position row) {
-    clip(product_.bounds, product_.origin + row + run.first.position, product_.terms[0].position,
-         first, end);
-  };
-  if (blocking_.skips_padding && strip.terms != Terms::common) {
-    clip_for(strip.runs[0].first.position);
-  }
-  const std::int64_t own_first = first;
-  const std::int64_t own_end = end;
-  if (strip.terms != Terms::all) {
-    clip_for(0);
-    clip_for(span_of(product_.rows));
-  }
-  if (strip.terms != Terms::others) return add_segment(run, first, end, tiles);
-  add_segment(run, own_first, first, tiles);
-  add_segment(run, end, own_end, tiles);
-}
-
 void Factors::list_segments(const Strip& strip, Tiles& tiles) {
   std::vector<Segment>& segments = memory_.segments;
   segments.clear();
@@ -140,14 +121,18 @@ void Factors::list_segments(const Strip& strip, Tiles& tiles) {
       !blocking_.skips_padding) {
     segments.push_back({0, 0, words_});
   } else {
-    for (const Run& run : memory_.terms) add_segments(strip, run, tiles);
+    for (const Run& run : memory_.terms) {
+      std::int64_t first = 0;
+      std::int64_t end = run.length;
+      if (blocking_.skips_padding) {
+        clip(product_.bounds, product_.origin + strip.runs[0].first.position + run.first.position,
+             product_.terms[0].position, first, end);
+      }
+      add_segment(run, first, end, tiles);
+    }
   }
   tiles.segments = segments.data();
   tiles.segment_count = std::ssize(segments);
-  // A stride of 2 brings in two new taps along each axis.
-  const bool has_window = blocking_.scheme == Scheme::lanewise && product_.terms[0].size == 1;
-  const bool is_strided = product_.rows[0].a > product_.terms[1].a && segments.size() > 1;
-  tiles.fresh = !has_window || segments.empty() ? 0 : is_strided ? 2 : 1;
 }
 
 void Factors::copy_packed_b(const Tiles& tiles, std::byte* panels) {
@@ -161,34 +146,47 @@ void Factors::copy_packed_b(const Tiles& tiles, std::byte* panels) {
 }
 
 void Factors::copy_b_along(const Tiles& tiles, std::byte* panels) {
+  const std::span<const Run> terms = memory_.terms;
   const std::int64_t stride = product_.columns.b;
-  const auto transpose =
-      device_.map.narrow.transpose(per_word_ == 1 ? product_.b.type : DType::f32);
-  // A few lines at a time, which stay in the first-level cache until they are full.
-  const auto turn = [&](const std::byte* from, std::int64_t pitch, int size, float* to,
-                        std::int64_t count, std::int64_t width) {
-    constexpr std::int64_t most = 64;
-    for (std::int64_t i = 0, lines = 0; i < count; i += lines) {
-      lines = count - i < most + most / 2 ? count - i : most;
-      transpose(from + i * size, pitch, to + i * tiles.panel, tiles.panel, lines, width);
+  const std::int64_t step = product_.terms[0].b;
+  const bool converts = product_.b.type != DType::f32;
+  std::vector<std::int32_t>& places = memory_.places;
+  places.resize(words_);
+  // Either each run is contiguous, or the runs are taps that fill each other's gaps.
+  const std::int64_t least =
+      std::ranges::min(terms, {}, [](const Run& run) { return run.first.b; }).first.b;
+  if (step == 1) {
+    for (std::int32_t i = 0; i < words_; ++i) places[i] = i * tiles.panel;
+  } else {
+    for (const auto& [first, start, length] : terms) {
+      for (std::int64_t i = 0; i < length; ++i) {
+        places[first.b - least + i * step] = static_cast<std::int32_t>((start + i) * tiles.panel);
+      }
     }
-  };
-  std::byte* lines =
-      per_word_ > 1 ? memory_.lines.take(tiles.panel * words_ * word_bytes) : nullptr;
-  if (has_gaps_) std::memset(lines, 0, tiles.panel * words_ * word_bytes);
+  }
+  const std::int64_t pitch = odd_lines(words_);
+  std::byte* lines = converts ? memory_.lines.take(tiles.panel * pitch * word_bytes) : nullptr;
+  if (has_gaps_) std::memset(lines, 0, tiles.panel * pitch * word_bytes);
   for (std::int64_t column = 0; column < tiles.columns; column += tiles.panel) {
     const std::int64_t width = std::min<std::int64_t>(tiles.panel, tiles.columns - column);
     auto* panel = reinterpret_cast<float*>(panels + column / tiles.panel * tiles.panel_step);
-    for (const auto& [first, start, length] : memory_.terms) {
-      const std::byte* from = b_ + (column * stride + first.b) * b_size_;
-      if (per_word_ == 1) {
-        turn(from, stride, b_size_, panel + start * tiles.panel, length, width);
-      } else {
-        convert_b_({from, stride, 1, lines + start * term_bytes_, words_ * per_word_, width, length,
-                    zero_points_[1]});
+    const auto turn = [&](const std::byte* from, std::int64_t pitch, std::int64_t start,
+                          std::int64_t count) {
+      device_.contraction.turn(
+          {reinterpret_cast<const float*>(from), pitch, count, width, panel, &places[start]});
+    };
+    const std::byte* b = b_ + column * stride * b_size_;
+    if (converts) {
+      for (const auto& [first, start, length] : terms) {
+        convert_b_({b + first.b * b_size_, stride, 1, lines + start * term_bytes_,
+                    pitch * per_word_, width, length, zero_points_[1]});
       }
+      turn(lines, pitch, 0, words_);
+    } else if (step == 1) {
+      for (const Run& run : terms) turn(b + run.first.b * b_size_, stride, run.start, run.length);
+    } else {
+      turn(b + least * b_size_, stride, 0, words_);
     }
-    if (per_word_ > 1) turn(lines, words_, word_bytes, panel, words_, width);
   }
 }
 
@@ -282,8 +280,7 @@ std::span<const Run> Factors::start_chunk(std::int64_t chunk, Tiles& tiles) {
   tiles.a_step = blocking_.a == Source::across_terms                 ? strip_rows * word_bytes
                  : blocking_.a == Source::in_place && per_word_ == 1 ? step.a * a_size_
                                                                      : word_bytes;
-  tiles.panel =
-      static_cast<int>(blocking_.scheme == Scheme::lanewise ? blocking_.columns : blocking_.panel);
+  tiles.panel = blocking_.panel;
   tiles.b = b_;
   tiles.b_step = tiles.panel * word_bytes;
   tiles.panel_step = product_.columns.b * b_size_;

@@ -24,6 +24,9 @@ class ThreadBuffer {
 /// Those of a and b, in one call.
 using ZeroPoints = std::array<std::int32_t, 2>;
 
+/// `slots` are -1 for a factor that has none.
+ZeroPoints zero_points_of(const Call& call, std::array<int, 2> slots);
+
 class Factors {
  public:
   /// `a` is the address of the batch's matrix, and `b` that of the block's columns.
@@ -44,6 +47,7 @@ class Factors {
     std::vector<Run> rows;
     std::vector<Segment> segments;
     std::vector<Segment> blank_segments;
+    std::vector<std::int32_t> places;
     ThreadBuffer a, b, lines, blank, excess;
   };
 
@@ -52,7 +56,6 @@ class Factors {
   void copy_b_along(const Tiles& tiles, std::byte* panels);
   void copy_b_across(const Tiles& tiles, std::byte* panels);
   void list_segments(const Strip& strip, Tiles& tiles);
-  void add_segments(const Strip& strip, const Run& run, const Tiles& tiles);
   void add_segment(const Run& run, std::int64_t first, std::int64_t end, const Tiles& tiles);
   void find_excess(Tiles& tiles);
   void copy_strip(const Strip& strip, Row* rows);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "treadle/dtype.hpp"
 
@@ -17,12 +18,11 @@ enum class Word : std::uint8_t {
   s16_pair,   ///< Exact on every processor, unlike AVX2's product of bytes.
   byte_quad,  ///< u8 by s8.
   bf16_pair,
-  s32,  ///< Only the depthwise kernel has it.
 };
 
 inline constexpr int word_bytes = 4;
 constexpr int terms_in(Word word) {
-  return word == Word::f32 || word == Word::s32 ? 1 : word == Word::byte_quad ? 4 : 2;
+  return word == Word::f32 ? 1 : word == Word::byte_quad ? 4 : 2;
 }
 constexpr bool is_integer(Word word) { return word != Word::f32 && word != Word::bf16_pair; }
 
@@ -59,23 +59,12 @@ inline constexpr Wish last_wish{0, 0, std::numeric_limits<std::int64_t>::max()};
 /// That is once in about 12 cycles, which is as fast as memory delivers.
 constexpr int words_per_wish(int columns) { return columns > 32 ? 1 : 2; }
 
-/// The sums of some rows by some columns, over terms that all these rows have. Steps are in bytes.
-struct Tiles {
+/// Some rows by some columns of sums, and where they go.
+struct Ending {
   /// `tallest_tile` more follow them, whose memory is only asked for.
   const Row* rows;
   int row_count;
-  const Segment* segments;
-  std::int64_t segment_count;
-  std::int64_t a_step;  ///< From a word to the next.
-  const std::byte* b;
-  std::int64_t b_step;
-  int panel;  ///< Columns.
-  std::int64_t panel_step;
   std::int64_t columns;
-  const Wish* wishes = &last_wish;
-  /// The depthwise kernel has no wishes. It asks for what the next rows read with so many of the
-  /// last words, of as many of the last segments.
-  int fresh;
 
   // What becomes of a sum, in this order. Any pointer but `out` may be null. `addend` and `out` end
   // with the columns, and the others are read in whole vectors.
@@ -84,7 +73,8 @@ struct Tiles {
   bool to_float;
   const float* scales[2];
   const float* bias;
-  const float* addend;  ///< From `Row::dst`.
+  const float* row_bias;  ///< One for each of `rows`. Not for sums of integers.
+  const float* addend;    ///< From `Row::dst`.
   bool clamps;
   float low;
   float high;
@@ -92,6 +82,51 @@ struct Tiles {
   std::int64_t Row::* out_offset = &Row::sums;
   /// `out` is far enough from the core to be asked for ahead.
   bool is_out_cold;
+};
+
+/// Sums over terms that all the rows have. Steps are in bytes.
+struct Tiles : Ending {
+  const Segment* segments;
+  std::int64_t segment_count;
+  std::int64_t a_step;  ///< From a word to the next.
+  const std::byte* b;
+  std::int64_t b_step;
+  int panel;  ///< Columns.
+  std::int64_t panel_step;
+  const Wish* wishes = &last_wish;
+};
+
+/// How the lanes of a vector of columns get a channel of their groups.
+enum class Spread : std::uint8_t {
+  own,        ///< Depthwise.
+  shuffled,   ///< A vector holds several groups, with as many channels as columns.
+  broadcast,  ///< A vector lies in one group.
+};
+
+inline constexpr int widest_stretch = 3;
+
+/// Taps of which number k meets `pixels[r + k]` in row r.
+struct Stretch {
+  const std::uintptr_t* pixels;  ///< The addresses of their channels, as f32.
+  float* weights;                ///< Those of the first tap, for a group's first channel.
+  int taps;                      ///< Up to `widest_stretch`.
+  std::int64_t ahead;            ///< Unless 0, what lies so many bytes on is asked for.
+};
+
+/// A line of pixels, which are the rows. Everything but `addend` and `out` is read in whole
+/// vectors.
+struct Slides : Ending {
+  std::span<const Stretch> stretches;
+  int inner;          ///< A group's channels.
+  int group_columns;  ///< Whole vectors, if they are broadcast.
+  // Among the weights, in floats: to a group's next channel, and to a stretch's next tap.
+  std::int64_t pitch;
+  std::int64_t tap_step;
+  /// For the gradient of weights: the addresses of the rows' gradients. Their products are added
+  /// to the weights, and there is no ending.
+  const std::uintptr_t* gradients;
+  /// What lies so many floats beyond `out` or the gradients is asked for.
+  std::int64_t out_ahead;
 };
 
 /// out[line * out_pitch + i] = src[line * pitch + i * stride] - zero_point
@@ -106,7 +141,19 @@ struct Copy {
   std::int32_t zero_point = 0;
 };
 
+/// out[places[i] + column] = src[column * pitch + i], for words. It writes whole vectors of
+/// columns.
+struct Turn {
+  const float* src;
+  std::int64_t pitch;
+  std::int64_t count;
+  std::int64_t columns;
+  float* out;
+  const std::int32_t* places;
+};
+
 struct ContractionKernels {
+  using Slide = void (*)(const Slides& slides);
   using Multiply = void (*)(const Tiles& tiles);
   using Convert = void (*)(const Copy& copy);
   /// Makes `lines` lines of `count` words, which are whole vectors, from the lines of their terms.
@@ -114,21 +161,23 @@ struct ContractionKernels {
   using Interleave = void (*)(const std::byte* terms, std::int64_t pitch, std::byte* out,
                               std::int64_t out_pitch, std::int64_t lines, std::int64_t count);
 
-  int lanes;
-  int widest_panel;
+  short lanes;
+  short widest_panel;
+  short widest_shuffle;  ///< The most channels of a group for `Spread::shuffled`.
   bool has_byte_quad;
   bool has_bf16_pair;
 
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
-  /// Depthwise: a has `type` and a value for each column. b is one panel, of f32 or s32.
-  Multiply (*lanewise)(DType type, Word word);
-  /// b has `type`, and each of its columns is a panel. Nothing is done to the sums but `partial`.
-  Multiply (*dots)(DType type);
+  /// b has `type`, and lies in place: with `by_dots` each column is a panel, and otherwise each
+  /// line is contiguous. Nothing is done to the sums, but `partial` may be `out`.
+  Multiply (*few_rows)(DType type, bool by_dots);
+  Slide (*slide)(Spread spread, bool of_weights);
   /// From `type` to the type of a word's terms.
   Convert (*convert)(DType type, Word word);
   /// For words of several terms.
   Interleave (*interleave)(Word word);
+  void (*turn)(const Turn& turn);
 };
 
 /// `target` is one of Highway's.

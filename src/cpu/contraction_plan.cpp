@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <limits>
 
+#include "cpu/contraction_slide_plan.hpp"
+
 namespace treadle::detail::cpu::gemm {
 namespace {
 
@@ -17,19 +19,13 @@ constexpr std::int64_t most_columns = 512;
 /// Runs of terms that are shorter cost more to start than to do.
 constexpr std::int64_t short_run = 8;
 
-/// The size of the fewest equal parts of at most about `most`.
-std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit = 1) {
-  return std::min(whole, round_up(divide_up(whole, divide_up(whole, most)), unit));
-}
-
 bool is_signed_byte(const Product& product, const Blocking& blocking) {
   return blocking.word == Word::byte_quad && product.a.type == DType::s8;
 }
 
 /// Skipping takes the rows kind by kind, which pays if most kinds fill their tiles.
 bool skips_padding(const Product& product, const Blocking& blocking) {
-  if (product.bounds.guards == 0 || blocking.scheme == Scheme::dots) return false;
-  if (blocking.scheme == Scheme::lanewise) return true;
+  if (product.bounds.guards == 0 || blocking.has_few_rows()) return false;
   const Extent& inner = product.terms[0];
   const int per_word = terms_in(blocking.word);
   if (inner.position != 0) return per_word == 1 && product.rows[0].size >= 2 * tile_rows;
@@ -49,8 +45,7 @@ bool reads_across(const Machine& machine, const Product& product, const Blocking
 
 Source source_of_a(const Machine& machine, const Product& product, const Blocking& blocking) {
   const Extent& inner = product.terms[0];
-  if (blocking.scheme == Scheme::lanewise) return Source::in_place;
-  if (blocking.scheme == Scheme::dots || is_signed_byte(product, blocking)) {
+  if (blocking.has_few_rows() || is_signed_byte(product, blocking)) {
     return Source::along_terms;
   }
   const int per_word = terms_in(blocking.word);
@@ -78,25 +73,35 @@ bool streams_b(const Product& product, const Blocking& blocking) {
          product.packing.columns == 0 && product.columns.b == 1 && product.columns.size >= 256;
 }
 
+/// Whether b has all the taps of a channel together, and then those of the next.
+bool has_dense_taps(const Product& product) {
+  Extents axes = product.terms;
+  std::ranges::sort(axes, {}, [](const Extent& axis) { return std::abs(axis.b); });
+  std::int64_t step = 1;
+  for (const Extent& axis : axes) {
+    if (axis.size > 1 && std::abs(axis.b) != step) return false;
+    step *= axis.size;
+  }
+  return product.terms[0].b * product.terms[0].size == step;
+}
+
 Source source_of_b(const Machine& machine, const Product& product, const Blocking& blocking) {
-  if (blocking.scheme == Scheme::dots) return Source::in_place;
+  if (blocking.has_few_rows()) return Source::in_place;
   if (blocking.word == Word::f32 && product.b.type == DType::f32 && product.columns.b == 1 &&
       product.packing.columns == 0) {
     const std::int64_t columns = product.columns.size;
     const bool is_narrow = product.terms[0].b == columns && columns <= 2 * blocking.panel;
-    if (blocking.scheme == Scheme::lanewise ||
-        (columns % machine.kernels.lanes == 0 && (is_narrow || streams_b(product, blocking)))) {
-      return Source::in_place;
-    }
+    if (columns % machine.kernels.lanes == 0 && is_narrow) return Source::in_place;
   }
   if (product.packing.columns > 0) {
     const bool fits =
         blocking.word == Word::f32 ? product.b.type == DType::f32 : blocking.word != Word::s16_pair;
     return fits ? Source::in_place : Source::across_terms;
   }
-  return product.terms[0].b == 1 && product.columns.b != 1 && blocking.scheme == Scheme::panels
-             ? Source::along_terms
-             : Source::across_terms;
+  const bool along =
+      product.terms[0].b == 1 || (product.b.type == DType::f32 && has_dense_taps(product) &&
+                                  blocking.outer * product.terms[0].size == count(product.terms));
+  return along && product.columns.b != 1 ? Source::along_terms : Source::across_terms;
 }
 
 void choose_chunks(const Machine& machine, const Product& product, Blocking& blocking) {
@@ -110,8 +115,7 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
                                            factor * least_chunk_words, factor * most_chunk_words);
   // Storing and loading sums takes the pipes that s16 is short of, so it stretches to one chunk.
   if (blocking.word == Word::s16_pair && terms <= most + most / 4) most = 2 * terms;
-  if (blocking.scheme == Scheme::dots) most = 4096;
-  if (blocking.scheme == Scheme::lanewise) most = 128;
+  if (blocking.has_few_rows()) most = 4096;
   if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
   const std::int64_t inner = product.terms[0].size;
   const std::int64_t outer = terms / inner;
@@ -119,7 +123,9 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   // Where b's taps lie closer together than its channels, a chunk takes all that share a line.
   const bool taps_first = product.packing.columns == 0 && product.terms[1].size > 1 &&
                           std::abs(product.terms[1].b) < std::abs(product.terms[0].b);
-  const std::int64_t most_inner = taps_first ? std::max(most / outer / unit * unit, unit) : most;
+  const std::int64_t most_inner =
+      taps_first ? round_up(divide_up(most * knob("TF", 1), outer), unit) : most;
+  if (taps_first && outer <= most / 4) most = most_inner * outer;
   blocking.inner = even_part(inner, most_inner, unit);
   const std::int64_t padded = round_up(blocking.inner, terms_in(blocking.word));
   blocking.outer = even_part(outer, std::max<std::int64_t>(most / padded, 1));
@@ -177,6 +183,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   std::int64_t widest = std::min(machine.cache_bytes * sixteenths / 16 / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
   if (streams_b(product, blocking)) widest = 4 * most_columns;
+  if (blocking.scheme == Scheme::sweeps)
+    widest = std::max<std::int64_t>(knob("SW", 4096) / rows, most_columns);
   const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
   const std::int64_t panels = divide_up(columns, blocking.panel);
   const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
@@ -217,6 +225,18 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   blocking.column_blocks = divide_up(columns, blocking.columns);
 }
 
+/// A 1x1 convolution of large images with channels first, whose weights are best its rows.
+bool multiplies_planes(const ContractionProblem& problem) {
+  if (problem.form == ContractionProblem::Form::matmul) return false;
+  const TensorDesc& a = problem.desc(problem.a.slot);
+  const TensorDesc& dst = problem.desc(problem.dst);
+  const std::int64_t channels = problem.groups * problem.a_channels() * problem.other_channels();
+  return a.rank() == dst.rank() && problem.desc(problem.b.slot).elements() == channels &&
+         std::ranges::all_of(problem.window,
+                             [](const Slide& s) { return s.stride == 1 && s.padding == 0; }) &&
+         std::min(a.strides()[1], dst.strides()[1]) >= 2 * strip_rows;
+}
+
 }  // namespace
 
 Word choose_word(const ContractionKernels& kernels, const ContractionProblem& problem) {
@@ -230,15 +250,39 @@ Word choose_word(const ContractionKernels& kernels, const ContractionProblem& pr
                                                                        : Word::f32;
 }
 
+bool gains_by_turning(const ContractionKernels& kernels, const Product& product) {
+  const Extent& row = product.rows[0];
+  const bool by_rows = product.along() == Along::rows;
+  if (count(product.terms) != product.terms[0].size || (product.terms[0].b != 1 && !by_rows) ||
+      (row.size < strip_rows && count(product.rows) > row.size)) {
+    return false;
+  }
+  if (knob("TURN", -1) >= 0) return knob("TURN", -1);
+  // The times, for each term, are in those of one product. Turned, b is read in place and a is
+  // copied. One way or the other, the sums may have to be transposed.
+  const double rows = row.size;
+  const double columns = product.columns.size;
+  const double terms = 1.0 + count(product.terms);
+  const double transpose = kernels.lanes * 0.8;
+  const double of_sums = 3 * transpose * rows * columns / terms;
+  const double as_it_is = rows * round_up(product.columns.size, kernels.lanes) +
+                          transpose * columns + (by_rows ? of_sums : 0);
+  const double turned = columns * round_up(row.size, kernels.lanes) +
+                        transpose * rows * divide_up(product.columns.size, most_rows) +
+                        (by_rows ? 0 : of_sums);
+  return turned < as_it_is;
+}
+
 Packing choose_packing(const ContractionKernels& kernels, const ContractionProblem& problem) {
   const int terms = terms_in(choose_word(kernels, problem));
   // Padding a few channels to whole words would keep their taps apart.
   const bool pads_few = problem.a_channels() < short_run && problem.a_channels() % terms != 0;
-  if (problem.is_depthwise() || pads_few) return {};
+  if (problem.is_depthwise() || pads_few || choose_spread(kernels, problem)) return {};
   if (problem.form == ContractionProblem::Form::matmul &&
       2 * problem.other_channels() <= kernels.lanes) {
     return {};  // The kernel of dot products takes these as its rows.
   }
+  if (terms == 1 && !problem.is_integer() && multiplies_planes(problem)) return {0, short_run};
   const std::int64_t columns =
       std::clamp<std::int64_t>(problem.other_channels(), 1, kernels.widest_panel);
   return {static_cast<int>(round_up(columns, kernels.lanes)), terms};
@@ -246,9 +290,8 @@ Packing choose_packing(const ContractionKernels& kernels, const ContractionProbl
 
 ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
                                        const Blocking& blocking) {
-  return blocking.scheme == Scheme::panels ? kernels.panels(blocking.word)
-         : blocking.scheme == Scheme::dots ? kernels.dots(product.b.type)
-                                           : kernels.lanewise(product.a.type, blocking.word);
+  return blocking.has_few_rows() ? kernels.few_rows(product.b.type, blocking.scheme == Scheme::dots)
+                                 : kernels.panels(blocking.word);
 }
 
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
@@ -257,15 +300,15 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
   if (scheme == Scheme::panels && !product.is_bias_gradient()) {
     blocking.word = choose_word(machine.kernels, problem);
   }
-  if (scheme == Scheme::lanewise && problem.is_integer()) blocking.word = Word::s32;
-  blocking.by_rows = scheme != Scheme::lanewise && product.along() == Along::rows;
+  blocking.by_rows = product.along() == Along::rows;
   const std::int64_t vectors = round_up(product.columns.size, machine.kernels.lanes);
   blocking.panel = product.packing.columns > 0
                        ? product.packing.columns
                        : static_cast<int>(std::min<std::int64_t>(
-                             vectors, scheme == Scheme::dots ? 16 : machine.kernels.widest_panel));
+                             vectors, scheme == Scheme::dots     ? 16
+                                      : scheme == Scheme::sweeps ? 4 * machine.kernels.lanes
+                                                                 : machine.kernels.widest_panel));
   blocking.skips_padding = skips_padding(product, blocking);
-  blocking.common_first = scheme == Scheme::lanewise && product.terms[0].position != 0;
   choose_chunks(machine, product, blocking);
   blocking.a = source_of_a(machine, product, blocking);
   blocking.b = source_of_b(machine, product, blocking);

@@ -5,18 +5,28 @@
 #include "core/product.hpp"
 #include "cpu/contraction_kernels.hpp"
 #include "cpu/cursor.hpp"
-#include "cpu/kernels.hpp"
+#include "cpu/device.hpp"
 
 namespace treadle::detail::cpu::gemm {
 
 /// The kernels of `ContractionKernels`.
-enum class Scheme : std::uint8_t { panels, lanewise, dots };
+enum class Scheme : std::uint8_t { panels, dots, sweeps, slides };
 
 /// The most rows that a kernel takes in one call, and that are copied at a time.
 inline constexpr int strip_rows = tallest_tile * tile_rows;
 
 inline std::int64_t round_up(std::int64_t value, std::int64_t unit) {
   return divide_up(value, unit) * unit;
+}
+
+/// The size of the fewest equal parts of at most about `most`.
+inline std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit = 1) {
+  return std::min(whole, round_up(divide_up(whole, divide_up(whole, most)), unit));
+}
+
+inline int knob(const char* name, int value) {
+  const char* s = getenv(name);
+  return s ? atoi(s) : value;
 }
 
 /// A pitch for so many words that spreads the lines over all sets of a cache.
@@ -39,6 +49,10 @@ struct Machine {
   int threads;
 };
 
+inline Machine machine_of(const CpuDevice& device) {
+  return {device.contraction, device.core_cache_bytes, device.threads.count()};
+}
+
 /// A task takes a block of rows by columns through its chunks of terms. Only the blocks depend on
 /// the number of threads, and they change no sum's order.
 struct Blocking {
@@ -49,9 +63,6 @@ struct Blocking {
   int panel = 1;
   /// Kernels leave out the terms that lie outside a. Otherwise a copy of a has zeros for them.
   bool skips_padding = false;
-  /// Each row is a kind of its own, so all rows first go together through the terms that they
-  /// share.
-  bool common_first = false;
   /// Neighbours in dst are rows, so a block's sums are transposed.
   bool by_rows = false;
   /// Kernels ask for what comes next of these factors.
@@ -69,19 +80,26 @@ struct Blocking {
   std::int64_t columns = 1;
   std::int64_t row_blocks = 1;
   std::int64_t column_blocks = 1;
+
+  bool has_few_rows() const { return scheme == Scheme::dots || scheme == Scheme::sweeps; }
 };
+
+/// Whether the main kernel does better with the rows and columns of a plain product exchanged.
+bool gains_by_turning(const ContractionKernels& kernels, const Product& product);
 
 Word choose_word(const ContractionKernels& kernels, const ContractionProblem& problem);
 Packing choose_packing(const ContractionKernels& kernels, const ContractionProblem& problem);
 
-/// For `Scheme::lanewise`, the product's groups must have become its columns.
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
                          const Product& product, Scheme scheme);
 
 ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
                                        const Blocking& blocking);
 
-Answer plan_contraction(const Planner& planner, const ContractionProblem& problem, Scheme scheme);
+/// The routine of any scheme but `slides`.
+std::unique_ptr<Routine> blocked_routine(const CpuDevice& device, const ContractionProblem& problem,
+                                         const std::vector<Product>& products, Scheme scheme);
+
 Answer plan_peak(const Planner& planner, const PeakProblem& peak);
 
 }  // namespace treadle::detail::cpu::gemm

@@ -106,7 +106,7 @@ void StripCutter::sort_in(const Product& product, const Run& run) {
   }
 }
 
-void StripCutter::cut_kinds(const Extent& step, Terms terms) {
+void StripCutter::cut_kinds(const Extent& step) {
   for (const Kind& kind : std::span(kinds_).first(kind_count_)) {
     const Run* run = kind.runs.data();
     std::int64_t used = 0;
@@ -123,7 +123,7 @@ void StripCutter::cut_kinds(const Extent& step, Terms terms) {
         if (used == 0) ++run;
       }
       strips_.push_back(
-          {std::span(runs_).subspan(first), static_cast<int>(rows), left == kind.rows, terms});
+          {std::span(runs_).subspan(first), static_cast<int>(rows), left == kind.rows});
     }
   }
   kind_count_ = 0;
@@ -140,14 +140,10 @@ std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& produ
   // The strips point into the runs, which must not move.
   runs_.clear();
   runs_.reserve(2 * block.rows);
-  if (!blocking.skips_padding || blocking.common_first) {
-    for (const Run& line : lines_) add({}, line, step);
-    cut_kinds(step, blocking.common_first ? Terms::common : Terms::all);
+  for (const Run& line : lines_) {
+    blocking.skips_padding ? sort_in(product, line) : add({}, line, step);
   }
-  if (blocking.skips_padding) {
-    for (const Run& line : lines_) sort_in(product, line);
-    cut_kinds(step, blocking.common_first ? Terms::others : Terms::all);
-  }
+  cut_kinds(step);
   cut_for_ = {owner, block.row};
   return strips_;
 }

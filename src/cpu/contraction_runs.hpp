@@ -38,20 +38,12 @@ void list_terms(const Product& product, const Blocking& blocking, std::int64_t c
 void list_rows(const Product& product, std::int64_t first, std::int64_t rows,
                std::vector<Run>& runs);
 
-/// Of the terms that lie inside for a strip's rows, those that it takes.
-enum class Terms : std::uint8_t {
-  all,
-  common,  ///< Those that lie inside for every row of the product.
-  others,
-};
-
 /// Rows that a kernel takes in one call.
 struct Strip {
   std::span<const Run> runs;
   int rows;
   /// Its rows meet other terms than those of the strip before.
   bool is_new_kind;
-  Terms terms;
 };
 
 /// Cuts blocks into strips. Where padding is skipped, a strip has rows of one kind: the same terms
@@ -78,7 +70,7 @@ class StripCutter {
   void sort_in(const Product& product, const Run& run);
   void add(const Reach& reach, const Run& run, const Extent& step);
   /// Cuts the kinds into strips, and forgets them.
-  void cut_kinds(const Extent& step, Terms terms);
+  void cut_kinds(const Extent& step);
 
   std::array<std::int64_t, 2> cut_for_{};  // The owner, and the first row.
   std::vector<Run> lines_;
