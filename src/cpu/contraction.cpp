@@ -97,11 +97,11 @@ class ProductRun {
   SumsOfBlock own_sums(const Block& block, ThreadBuffer& buffer) const {
     // Without gaps, the epilogue takes many rows at a time.
     const bool joins = block.columns == product_.columns.size && !epilogue_.is_direct();
-    const std::int64_t pitch = blocking_.by_rows || blocking_.scheme == Scheme::sweeps
+    const std::int64_t pitch = blocking_.by_rows || blocking_.has_few_rows()
                                    ? odd_lines(block.columns)
                                : joins ? block.columns
                                        : round_up(block.columns, device_.contraction.lanes);
-    const std::int64_t rows = keeps_all_sums() ? block.rows : strip_rows;
+    const std::int64_t rows = keeps_all_sums() ? block.rows : blocking_.strip();
     return {reinterpret_cast<float*>(buffer.take(rows * pitch * word_bytes)), pitch};
   }
 
@@ -137,6 +137,22 @@ class ProductRun {
     tiles.partial = sums;
   }
 
+  /// These kernels only add to the sums, so the main one ends them, with no terms of its own.
+  void sum_few_rows(float* sums, bool ends, Tiles tiles) const {
+    for (int r = 0; r < tiles.row_count && tiles.partial == nullptr; ++r) {
+      std::fill_n(sums + tiles.rows[r].sums, round_up(tiles.columns, device_.contraction.lanes),
+                  0.0F);
+    }
+    float* out = std::exchange(tiles.out, sums);
+    multiply_(tiles);
+    if (!ends) return;
+    tiles.out = out;
+    tiles.partial = sums;
+    tiles.segment_count = 0;
+    tiles.panel = device_.contraction.widest_panel;
+    device_.contraction.panels(Word::f32)(tiles);
+  }
+
   void finish_strip(const Call& call, const Block& block, const Strip& strip, const Row* rows,
                     SumsOfBlock sums) const {
     Block part = block;
@@ -164,7 +180,7 @@ class ProductRun {
     const std::span<const Strip> strips = cutter.cut(number_, product_, blocking_, block);
     const bool wishes = blocking_.wishes_a || blocking_.wishes_b;
 
-    Row rows[strip_rows + tallest_tile];
+    Row rows[most_dot_rows + tallest_tile];
     const std::int64_t first = stage.chunk;
     for (const std::int64_t end = first_chunk(split + 1); stage.chunk < end; ++stage.chunk) {
       Tiles tiles{};
@@ -192,7 +208,7 @@ class ProductRun {
           factors.start_strip(strip, rows, tiles);
         }
         if (wishes) tiles.wishes = lookahead.wish(rest, tiles);
-        multiply_(tiles);
+        blocking_.has_few_rows() ? sum_few_rows(sums.data, ends, tiles) : multiply_(tiles);
         if (ends && !epilogue_.is_direct() && !blocking_.by_rows) {
           finish_strip(call, block, strip, rows, sums);
         }

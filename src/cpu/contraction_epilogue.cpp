@@ -54,7 +54,7 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
   const bool sums_in_scratch = blocking.scheme == Scheme::slides
                                    ? problem.form == ContractionProblem::Form::weights
                                    : blocking.splits > 1;
-  if (!blocking.has_few_rows() && !sums_in_scratch) {
+  if (!sums_in_scratch) {
     const bool rows_adjoin = !by_rows_ && columns_of(product, blocking).dst == 1;
     rest = take_steps(problem, product, rows_adjoin,
                       blocking.scheme == Scheme::panels && !is_integer(blocking.word));

@@ -135,6 +135,37 @@ void Factors::list_segments(const Strip& strip, Tiles& tiles) {
   tiles.segment_count = std::ssize(segments);
 }
 
+void Factors::list_pieces(const Strip& strip, const Row* rows, Tiles& tiles) {
+  const bool is_in_place = blocking_.a == Source::in_place;
+  std::vector<Row>& inside = memory_.inside;
+  inside.clear();
+  inside.reserve(memory_.terms.size() * strip.rows);  // The spans point into it.
+  memory_.segments.clear();
+  memory_.rows_of_segments.clear();
+  for (const Run& terms : memory_.terms) {
+    const std::size_t start = inside.size();
+    for (const Row* row = rows; const Run& run : strip.runs) {
+      std::int64_t first = 0;
+      std::int64_t end = run.length;
+      if (is_in_place) {
+        clip(product_.bounds, product_.origin + run.first.position + terms.first.position,
+             product_.rows[0].position, first, end);
+      }
+      inside.insert(inside.end(), row + first, row + end);
+      row += run.length;
+    }
+    const std::int64_t piece = even_part(terms.length, blocking_.piece, cache_line / word_bytes);
+    for (std::int64_t k = 0; k < terms.length && inside.size() > start; k += piece) {
+      memory_.segments.push_back({((is_in_place ? terms.first.a : terms.start) + k) * word_bytes,
+                                  (terms.first.b + k) * b_size_, std::min(piece, terms.length - k)});
+      memory_.rows_of_segments.push_back(std::span(inside).subspan(start));
+    }
+  }
+  tiles.segments = memory_.segments.data();
+  tiles.segment_count = std::ssize(memory_.segments);
+  tiles.rows_of_segments = memory_.rows_of_segments.data();
+}
+
 void Factors::copy_packed_b(const Tiles& tiles, std::byte* panels) {
   for (std::int64_t panel = 0; panel * tiles.panel < tiles.columns; ++panel) {
     for (const auto& [first, start, length] : memory_.terms) {
@@ -286,9 +317,7 @@ std::span<const Run> Factors::start_chunk(std::int64_t chunk, Tiles& tiles) {
   tiles.panel_step = product_.columns.b * b_size_;
   if (blocking_.b != Source::in_place) {
     copy_b(tiles);
-  } else if (blocking_.scheme == Scheme::dots) {
-    tiles.b_step = b_size_;
-  } else if (product_.packing.columns == 0) {
+  } else if (product_.packing.columns == 0 && blocking_.scheme != Scheme::dots) {
     tiles.b_step = step.b * b_size_;
     tiles.panel_step = tiles.panel * word_bytes;
   }
@@ -383,11 +412,13 @@ void Factors::copy_strip(const Strip& strip, Row* rows) {
 }
 
 void Factors::start_strip(const Strip& strip, Row* rows, Tiles& tiles) {
-  if (strip.is_new_kind) {
+  if (blocking_.a != Source::in_place) copy_strip(strip, rows);
+  if (blocking_.scheme == Scheme::dots) {
+    list_pieces(strip, rows, tiles);
+  } else if (strip.is_new_kind) {
     list_segments(strip, tiles);
     if (bias_ != 0) find_excess(tiles);
   }
-  if (blocking_.a != Source::in_place) copy_strip(strip, rows);
 }
 
 void Factors::add_wide(const Extent& row, std::int64_t columns, float* sums) const {

@@ -48,6 +48,8 @@ class Factors {
     std::vector<Segment> segments;
     std::vector<Segment> blank_segments;
     std::vector<std::int32_t> places;
+    std::vector<Row> inside;
+    std::vector<std::span<const Row>> rows_of_segments;
     ThreadBuffer a, b, lines, blank, excess;
   };
 
@@ -56,6 +58,7 @@ class Factors {
   void copy_b_along(const Tiles& tiles, std::byte* panels);
   void copy_b_across(const Tiles& tiles, std::byte* panels);
   void list_segments(const Strip& strip, Tiles& tiles);
+  void list_pieces(const Strip& strip, const Row* rows, Tiles& tiles);
   void add_segment(const Run& run, std::int64_t first, std::int64_t end, const Tiles& tiles);
   void find_excess(Tiles& tiles);
   void copy_strip(const Strip& strip, Row* rows);

@@ -15,55 +15,125 @@ HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
 
 inline constexpr int dot_rows = 3;
-inline constexpr int dot_columns = 4;
+inline constexpr int dot_columns = is_avx512 ? 8 : 4;
+
+/// The sums of the lanes of four vectors.
+TREADLE_MATH hn::Vec128<float> sum_lanes(const Floats* vectors) {
+  const auto fold = [](auto tag, Floats one, Floats other) TREADLE_LAMBDA {
+    const auto x = hn::BitCast(tag, one);
+    const auto y = hn::BitCast(tag, other);
+    return hn::Add(hn::BitCast(FloatTag(), hn::InterleaveLower(tag, x, y)),
+                   hn::BitCast(FloatTag(), hn::InterleaveUpper(tag, x, y)));
+  };
+  const auto halve = [](auto x) TREADLE_LAMBDA {
+    if constexpr (sizeof x > sizeof(hn::Vec128<float>)) {
+      const hn::Half<hn::DFromV<decltype(x)>> half;
+      return hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x));
+    } else {
+      return x;
+    }
+  };
+  return halve(halve(fold(hn::Repartition<std::uint64_t, FloatTag>(),
+                          fold(FloatTag(), vectors[0], vectors[1]),
+                          fold(FloatTag(), vectors[2], vectors[3]))));
+}
+
+/// A tile's columns over some terms, which stay in the first-level cache while the rows pass.
+struct Piece {
+  std::int64_t a;
+  std::uintptr_t b;
+  std::int64_t column_step;
+  std::int64_t terms;
+  float* out;
+  std::int32_t masks[dot_columns];  ///< Of the columns that count.
+  // With each vector of terms, a tile asks for an address in so many columns, and steps on.
+  std::uintptr_t wanted;
+  std::int64_t streams;
+  std::int64_t step;
+};
 
 template <class T, int Rows>
-HWY_NOINLINE void multiply_dot_block(const Tiles& tiles, int row, std::int64_t column) {
+HWY_NOINLINE void multiply_dot_tile(const Piece& piece, const Row* rows) {
   Floats sums[Rows][dot_columns];
   clear(sums);
-  const std::byte* columns[dot_columns];
-  unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
-    columns[c] = tiles.b + std::min(column + c, tiles.columns - 1) * tiles.panel_step;
-  });
-  for (const Segment* segment = tiles.segments; segment != tiles.segments + tiles.segment_count;
-       ++segment) {
-    const auto add = [&](std::int64_t k, const auto& read) TREADLE_LAMBDA {
-      Real a[Rows];
-      unrolled<Rows>([&](int r) TREADLE_LAMBDA {
-        a[r] = read(at_address<float>(tiles.rows[row + r].a + segment->a) + k);
-      });
-      unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
-        const T* from = reinterpret_cast<const T*>(columns[c] + segment->b) + k;
-        __builtin_prefetch(reinterpret_cast<const char*>(from) + dot_columns * tiles.panel_step, 0,
-                           2);
-        const Real b = read(from);
-        unrolled<Rows>([&](int r)
-                           TREADLE_LAMBDA { sums[r][c] = hn::MulAdd(a[r].v, b.v, sums[r][c]); });
-      });
-    };
-    const std::int64_t whole = segment->words / lanes * lanes;
-    for (std::int64_t k = 0; k < whole; k += lanes) {
-      add(k, [](const auto* from) TREADLE_LAMBDA { return load(from); });
-    }
-    if (const std::int64_t left = segment->words - whole) {
-      add(whole, [&](const auto* from) TREADLE_LAMBDA { return load(from, left); });
-    }
+  // An address for each row and column would not fit the registers, so these are opaque.
+  std::uintptr_t a[Rows];
+  std::uintptr_t b[dot_columns / 4];
+  unrolled<Rows>([&](int r) TREADLE_LAMBDA { a[r] = opaque(rows[r].a + piece.a); });
+  unrolled<dot_columns / 4>([&](int i) TREADLE_LAMBDA { b[i] = piece.b + 4 * i * piece.column_step; });
+  const std::uintptr_t steps[] = {0, opaque(piece.column_step), 2 * steps[1], opaque(3 * steps[1])};
+  const auto add = [&](std::int64_t k, const auto& read) TREADLE_LAMBDA {
+    Real x[Rows];
+    unrolled<Rows>([&](int r) TREADLE_LAMBDA { x[r] = read(at_address<float>(a[r]) + k); });
+    unrolled<dot_columns>([&](int c) TREADLE_LAMBDA {
+      const Floats y = in_register(read(at_address<T>(b[c / 4] + steps[c % 4])).v);
+      unrolled<Rows>([&](int r) TREADLE_LAMBDA { sums[r][c] = hn::MulAdd(x[r].v, y, sums[r][c]); });
+      if (c % 4 == 3) b[c / 4] = opaque(b[c / 4] + lanes * sizeof(T));
+    });
+  };
+  const std::int64_t whole = piece.terms & -lanes;
+  std::uintptr_t wanted = piece.wanted;
+  for (std::int64_t k = 0; k < whole; k += lanes, wanted += piece.step) {
+    std::uintptr_t address = wanted;
+    std::int64_t left = piece.streams;
+    do {
+      __builtin_prefetch(at_address<void>(address), 0, 2);
+      address += steps[1];
+    } while (--left != 0);
+    add(k, [](const auto* from) TREADLE_LAMBDA { return load(from); });
   }
-  unrolled<Rows * dot_columns>([&](int i) TREADLE_LAMBDA {
-    if (column + i % dot_columns >= tiles.columns) return;
-    const std::int64_t at = tiles.rows[row + i / dot_columns].sums + column + i % dot_columns;
-    const float sum = hn::ReduceSum(FloatTag(), sums[i / dot_columns][i % dot_columns]);
-    tiles.out[at] = tiles.partial != nullptr ? sum + tiles.partial[at] : sum;
+  if (const std::int64_t left = piece.terms - whole) {
+    add(whole, [&](const auto* from) TREADLE_LAMBDA { return load(from, left); });
+  }
+  unrolled<Rows>([&](int r) TREADLE_LAMBDA {
+    float* out = piece.out + rows[r].sums;
+    unrolled<dot_columns / 4>([&](int i) TREADLE_LAMBDA {
+      const hn::Full128<float> tag;
+      const auto mask = hn::BitCast(tag, hn::LoadU(hn::Full128<std::int32_t>(), piece.masks + 4 * i));
+      const auto sum = hn::And(mask, sum_lanes(sums[r] + 4 * i));
+      hn::StoreU(hn::Add(hn::LoadU(tag, out + 4 * i), sum), tag, out + 4 * i);
+    });
   });
+}
+
+/// The tiles share out the asking for the piece at `next`, so that memory is busy all the time.
+template <class T>
+TREADLE_MATH void multiply_piece(Piece& piece, std::span<const Row> rows, std::uintptr_t next) {
+  const int tiles = (static_cast<int>(rows.size()) + dot_rows - 1) / dot_rows;
+  const int parts = std::max(tiles / dot_columns, 1);
+  piece.streams = (dot_columns + tiles - 1) / tiles;
+  piece.step = (lanes * sizeof(T) + parts - 1) / parts;
+  for (int tile = 0, part = 0; tile < tiles; ++tile) {
+    piece.wanted = next + part * piece.step * (piece.terms / lanes);
+    if (++part == parts) {
+      part = 0;
+      if ((tile + 1) * piece.streams < dot_columns * parts) next += piece.streams * piece.column_step;
+    }
+    with_count<dot_rows>(std::ssize(rows) - tile * dot_rows, [&](auto height) TREADLE_LAMBDA {
+      multiply_dot_tile<T, decltype(height)::value>(piece, &rows[tile * dot_rows]);
+    });
+  }
 }
 
 template <class T>
 void multiply_dots(const Tiles& tiles) {
-  for (std::int64_t column = 0; column < tiles.columns; column += dot_columns) {
-    for (int row = 0; row < tiles.row_count; row += dot_rows) {
-      with_count<dot_rows>(tiles.row_count - row, [&](auto rows) TREADLE_LAMBDA {
-        multiply_dot_block<T, decltype(rows)::value>(tiles, row, column);
-      });
+  const std::span segments(tiles.segments, tiles.segment_count);
+  // The last tile overlaps the one before. Fewer columns than a tile's go one at a time.
+  const int width = tiles.columns < dot_columns ? 1 : dot_columns;
+  for (std::int64_t done = 0; done < tiles.columns; done += width) {
+    const std::int64_t column = std::min(done, tiles.columns - width);
+    const auto b = reinterpret_cast<std::uintptr_t>(tiles.b) + column * tiles.panel_step;
+    Piece piece{};
+    piece.column_step = width == 1 ? 0 : tiles.panel_step;
+    piece.out = tiles.out + (width == 1 ? 0 : column);
+    std::fill(piece.masks + (width == 1 ? done : done - column), piece.masks + (width == 1 ? done + 1 : width), -1);
+    for (std::size_t i = 0; i < segments.size(); ++i) {
+      piece.a = segments[i].a;
+      piece.b = b + segments[i].b;
+      piece.terms = segments[i].words;
+      multiply_piece<T>(piece, tiles.rows_of_segments[i],
+                        i + 1 < segments.size() ? b + segments[i + 1].b
+                                                : b + width * tiles.panel_step + segments[0].b);
     }
   }
 }
@@ -107,9 +177,6 @@ template <class T>
 void multiply_sweeps(const Tiles& tiles) {
   constexpr int vectors = 4;
   const std::span rows(tiles.rows, tiles.row_count);
-  if (tiles.partial == nullptr) {
-    for (const Row& row : rows) std::fill_n(tiles.out + row.sums, tiles.columns, 0.0F);
-  }
   for (const Segment& segment : std::span(tiles.segments, tiles.segment_count)) {
     for (std::int64_t k = 0; k < segment.words; k += swept_lines) {
       const std::int64_t count = std::min<std::int64_t>(segment.words - k, swept_lines);

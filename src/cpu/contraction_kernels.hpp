@@ -84,7 +84,7 @@ struct Ending {
   bool is_out_cold;
 };
 
-/// Sums over terms that all the rows have. Steps are in bytes.
+/// Sums over segments of terms. Steps are in bytes.
 struct Tiles : Ending {
   const Segment* segments;
   std::int64_t segment_count;
@@ -94,6 +94,8 @@ struct Tiles : Ending {
   int panel;  ///< Columns.
   std::int64_t panel_step;
   const Wish* wishes = &last_wish;
+  /// For dot products: each segment's rows, without those for which it is padding.
+  const std::span<const Row>* rows_of_segments;
 };
 
 /// How the lanes of a vector of columns get a channel of their groups.
@@ -170,7 +172,7 @@ struct ContractionKernels {
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
   /// b has `type`, and lies in place: with `by_dots` each column is a panel, and otherwise each
-  /// line is contiguous. Nothing is done to the sums, but `partial` may be `out`.
+  /// line is contiguous. The sums are added to `out`, in whole vectors, and nothing else is done to them.
   Multiply (*few_rows)(DType type, bool by_dots);
   Slide (*slide)(Spread spread, bool of_weights);
   /// From `type` to the type of a word's terms.

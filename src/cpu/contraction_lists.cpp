@@ -68,8 +68,9 @@ Answer plan_few_rows(const Planner& planner, const ContractionProblem& problem) 
     if (!has_lines && (product.terms[0].b != 1 || product.terms[0].size < 64)) {
       return "the weights have no contiguous runs of 64 terms or columns";
     }
-    // With more rows, the main kernel makes up for its copies.
-    if (count(product.rows) > knob("FEW", 16)) return "it has too many rows";
+    if (count(product.rows) > most_few_rows(machine_of(device), product, scheme)) {
+      return "it has too many rows";
+    }
   }
   return blocked_routine(device, problem, products, scheme);
 }

@@ -43,8 +43,19 @@ bool reads_across(const Machine& machine, const Product& product, const Blocking
   return static_cast<std::int64_t>(step & (0 - step)) <= machine.cache_bytes / 2 / lines;
 }
 
+bool dots_read_in_place(const Product& product) {
+  return product.a.type == DType::f32 && product.terms[0].a == 1 && product.terms[0].position == 0;
+}
+
+/// So many terms of a tile's columns fill two thirds of the first-level cache. It has 48 KiB where
+/// the second has over 1 MiB.
+std::int64_t longest_piece(const Machine& machine) {
+  return machine.kernels.lanes > 8 && machine.cache_bytes <= 1 << 20 ? 640 : 1024;
+}
+
 Source source_of_a(const Machine& machine, const Product& product, const Blocking& blocking) {
   const Extent& inner = product.terms[0];
+  if (blocking.scheme == Scheme::dots && dots_read_in_place(product)) return Source::in_place;
   if (blocking.has_few_rows() || is_signed_byte(product, blocking)) {
     return Source::along_terms;
   }
@@ -116,6 +127,14 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   // Storing and loading sums takes the pipes that s16 is short of, so it stretches to one chunk.
   if (blocking.word == Word::s16_pair && terms <= most + most / 4) most = 2 * terms;
   if (blocking.has_few_rows()) most = 4096;
+  if (blocking.scheme == Scheme::dots) {
+    // The rows stay in the second-level cache while the columns pass.
+    const std::int64_t rows = count(product.rows);
+    if (dots_read_in_place(product)) {
+      most = std::clamp<std::int64_t>(machine.cache_bytes / 2 / word_bytes / rows, 1024, 8192);
+    }
+    blocking.piece = rows > 3 ? knob("PIECE", longest_piece(machine)) : most;
+  }
   if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
   const std::int64_t inner = product.terms[0].size;
   const std::int64_t outer = terms / inner;
@@ -181,7 +200,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
       blocking.a == Source::in_place && blocking.b == Source::in_place && rows <= 2 * strip_rows;
   const int sixteenths = !blocking.wishes_b ? 10 : is_a_near ? 2 : 5;
   std::int64_t widest = std::min(machine.cache_bytes * sixteenths / 16 / chunk_bytes, most_columns);
-  if (blocking.scheme == Scheme::dots && rows <= tile_rows) widest = most_columns;
+  if (blocking.scheme == Scheme::dots) widest = most_columns;
   if (streams_b(product, blocking)) widest = 4 * most_columns;
   if (blocking.scheme == Scheme::sweeps)
     widest = std::max<std::int64_t>(knob("SW", 4096) / rows, most_columns);
@@ -191,7 +210,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
 
   // Times are in those of one sum. Fetching a row costs as much as a few more columns.
   const double row_cost = blocking.a == Source::in_place ? 3 : 10;
-  const double column_cost = blocking.b == Source::in_place ? 4 : 12;
+  const double column_cost = blocking.has_few_rows() ? 40 : blocking.b == Source::in_place ? 4 : 12;
   const double start_cost = 4e4 * blocking.splits / (1.0 + count(product.terms));
   double best = std::numeric_limits<double>::infinity();
   for (std::int64_t across = fewest; across <= std::min(panels, fewest + 2 * machine.threads);
@@ -248,6 +267,19 @@ Word choose_word(const ContractionKernels& kernels, const ContractionProblem& pr
   }
   return a == DType::bf16 && b == DType::bf16 && kernels.has_bf16_pair ? Word::bf16_pair
                                                                        : Word::f32;
+}
+
+std::int64_t most_few_rows(const Machine& machine, const Product& product, Scheme scheme) {
+  constexpr std::int64_t least = 16;
+  const int lanes = machine.kernels.lanes;
+  if (knob("FEW", -1) >= 0) return knob("FEW", -1);
+  if (scheme != Scheme::dots || !dots_read_in_place(product) || product.b.type != DType::f32 ||
+      product.columns.b % lanes != 0 || product.rows[0].a % lanes != 0) {
+    return least;
+  }
+  // Adding up a sum's lanes takes as long as 3.5 vectors of terms, and transposing b as 10 rows.
+  const std::int64_t piece = std::min(product.terms[0].size, longest_piece(machine));
+  return std::clamp<std::int64_t>(3 * piece / lanes, least, most_dot_rows);
 }
 
 bool gains_by_turning(const ContractionKernels& kernels, const Product& product) {

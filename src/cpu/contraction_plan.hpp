@@ -15,6 +15,9 @@ enum class Scheme : std::uint8_t { panels, dots, sweeps, slides };
 /// The most rows that a kernel takes in one call, and that are copied at a time.
 inline constexpr int strip_rows = tallest_tile * tile_rows;
 
+/// The kernel of dot products takes so many, if it reads them in place.
+inline constexpr int most_dot_rows = 128;
+
 inline std::int64_t round_up(std::int64_t value, std::int64_t unit) {
   return divide_up(value, unit) * unit;
 }
@@ -81,8 +84,17 @@ struct Blocking {
   std::int64_t row_blocks = 1;
   std::int64_t column_blocks = 1;
 
+  /// The most terms of a segment of dot products.
+  std::int64_t piece = 1;
+
+  int strip() const {
+    return scheme == Scheme::dots && a == Source::in_place ? most_dot_rows : strip_rows;
+  }
   bool has_few_rows() const { return scheme == Scheme::dots || scheme == Scheme::sweeps; }
 };
+
+/// The most rows for which a kernel that reads b in place beats the main one and its copies.
+std::int64_t most_few_rows(const Machine& machine, const Product& product, Scheme scheme);
 
 /// Whether the main kernel does better with the rows and columns of a plain product exchanged.
 bool gains_by_turning(const ContractionKernels& kernels, const Product& product);

@@ -106,15 +106,13 @@ void StripCutter::sort_in(const Product& product, const Run& run) {
   }
 }
 
-void StripCutter::cut_kinds(const Extent& step) {
+void StripCutter::cut_kinds(const Extent& step, int most) {
   for (const Kind& kind : std::span(kinds_).first(kind_count_)) {
     const Run* run = kind.runs.data();
     std::int64_t used = 0;
     for (std::int64_t left = kind.rows; left > 0; left -= strips_.back().rows) {
       // No strip is to be left with a tile or less.
-      const std::int64_t rows = left <= strip_rows                  ? left
-                                : left < strip_rows + 2 * tile_rows ? strip_rows / 2
-                                                                    : strip_rows;
+      const std::int64_t rows = left <= most ? left : left < most + 2 * tile_rows ? most / 2 : most;
       const std::size_t first = runs_.size();
       for (std::int64_t wanted = rows; wanted > 0; wanted -= runs_.back().length) {
         const std::int64_t end = std::min(run->length, used + wanted);
@@ -143,7 +141,7 @@ std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& produ
   for (const Run& line : lines_) {
     blocking.skips_padding ? sort_in(product, line) : add({}, line, step);
   }
-  cut_kinds(step);
+  cut_kinds(step, blocking.strip());
   cut_for_ = {owner, block.row};
   return strips_;
 }

@@ -70,7 +70,7 @@ class StripCutter {
   void sort_in(const Product& product, const Run& run);
   void add(const Reach& reach, const Run& run, const Extent& step);
   /// Cuts the kinds into strips, and forgets them.
-  void cut_kinds(const Extent& step);
+  void cut_kinds(const Extent& step, int most);
 
   std::array<std::int64_t, 2> cut_for_{};  // The owner, and the first row.
   std::vector<Run> lines_;
