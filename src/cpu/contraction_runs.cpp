@@ -106,15 +106,13 @@ void StripCutter::sort_in(const Product& product, const Run& run) {
   }
 }
 
-void StripCutter::cut_kinds(const Extent& step, Terms terms) {
+void StripCutter::cut_kinds(const Extent& step, int most) {
   for (const Kind& kind : std::span(kinds_).first(kind_count_)) {
     const Run* run = kind.runs.data();
     std::int64_t used = 0;
     for (std::int64_t left = kind.rows; left > 0; left -= strips_.back().rows) {
       // No strip is to be left with a tile or less.
-      const std::int64_t rows = left <= strip_rows                  ? left
-                                : left < strip_rows + 2 * tile_rows ? strip_rows / 2
-                                                                    : strip_rows;
+      const std::int64_t rows = left <= most ? left : left < most + 2 * tile_rows ? most / 2 : most;
       const std::size_t first = runs_.size();
       for (std::int64_t wanted = rows; wanted > 0; wanted -= runs_.back().length) {
         const std::int64_t end = std::min(run->length, used + wanted);
@@ -123,7 +121,7 @@ void StripCutter::cut_kinds(const Extent& step, Terms terms) {
         if (used == 0) ++run;
       }
       strips_.push_back(
-          {std::span(runs_).subspan(first), static_cast<int>(rows), left == kind.rows, terms});
+          {std::span(runs_).subspan(first), static_cast<int>(rows), left == kind.rows});
     }
   }
   kind_count_ = 0;
@@ -140,14 +138,10 @@ std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& produ
   // The strips point into the runs, which must not move.
   runs_.clear();
   runs_.reserve(2 * block.rows);
-  if (!blocking.skips_padding || blocking.common_first) {
-    for (const Run& line : lines_) add({}, line, step);
-    cut_kinds(step, blocking.common_first ? Terms::common : Terms::all);
+  for (const Run& line : lines_) {
+    blocking.skips_padding ? sort_in(product, line) : add({}, line, step);
   }
-  if (blocking.skips_padding) {
-    for (const Run& line : lines_) sort_in(product, line);
-    cut_kinds(step, blocking.common_first ? Terms::others : Terms::all);
-  }
+  cut_kinds(step, blocking.strip());
   cut_for_ = {owner, block.row};
   return strips_;
 }
