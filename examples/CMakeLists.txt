@@ -10,7 +10,7 @@ if(TREADLE_CUDA)
   add_executable(cuda_stream cuda_stream.cu)
   target_link_libraries(cuda_stream PRIVATE Treadle::treadle)
   add_test(NAME example_cuda_stream COMMAND cuda_stream)
-  set_tests_properties(example_cuda_stream PROPERTIES SKIP_REGULAR_EXPRESSION "^cuda: ")
+  set_tests_properties(example_cuda_stream PROPERTIES SKIP_REGULAR_EXPRESSION "engine: cuda found no device")
 endif()
 
 if(TREADLE_SYCL_COMPILER)

@@ -18,7 +18,10 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "_interop_test.cpp$")
+list(APPEND sources any_plan.cpp breaker.cpp)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                        TREADLE_DOCS="${PROJECT_SOURCE_DIR}/docs")
 treadle_test_program(treadle_tests ${sources})
 treadle_test(core treadle_tests --gtest_filter=-On/*)
 foreach(engine cpu_avx512 cpu_avx2 cpu_baseline cuda)
@@ -77,10 +80,6 @@ endif()
 if(TARGET treadle_dnnl)
   add_subdirectory(dnnl)
 endif()
-
-# What the tests of invalid requests and of threads share.
-target_sources(treadle_tests PRIVATE any_plan.cpp breaker.cpp)
-set_source_files_properties(any_plan.cpp breaker.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Long tests, which are built and run only on request: see docs/testing.md.
 treadle_test_program(large_tests large/large_test.cpp)

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -43,6 +44,7 @@ TEST(Command, UsageErrorsRunNothing) {
        {"", "frobnicate", "check", "check --sum 4 --ddt=f33 4", "check --brgemm 4",
         "check --json --sum 4", "check --engine=abacus --sum 4", "check --seed=-1 --sum 4",
         "check --misalign=-1 --sum 4", "bench --suite=no-such-file", "devices 4",
+        "check --random=0", "check --random=5 --dt=f32", "check --print --sum 4",
         "devices --engine=abacus", "convert", "convert 1 2", "convert one"}) {
     const Result result = run(line);
     EXPECT_EQ(result.status, 2) << line;
@@ -96,6 +98,39 @@ TEST(Command, ASuiteRunsTheChosenDriver) {
   EXPECT_EQ(result.status, 0);
   EXPECT_TRUE(has(result.out, " accepted, 0 failed, 0 skipped"));
   EXPECT_FALSE(has(result.out, "--gnorm"));
+}
+
+TEST(Command, RandomProblemsPassOnEveryInstructionSet) {
+  const Result result = run("check --random=2000 --seed=1");
+  EXPECT_EQ(result.status, 0);
+  EXPECT_TRUE(result.out.ends_with("\n2000 passed, 0 failed, 0 skipped\n")) << result.out;
+}
+
+TEST(Command, RandomProblemsFollowTheSeedAndReplay) {
+  const std::string lines = run("check --random=40 --seed=7 --print").out;
+  EXPECT_EQ(lines, run("check --random=40 --seed=7 --print").out);
+  EXPECT_NE(lines, run("check --random=40 --seed=8 --print").out);
+  std::istringstream all(lines);
+  int count = 0;
+  for (std::string line; std::getline(all, line); ++count) {
+    std::erase(line, '#');
+    EXPECT_EQ(run("check " + line).status, 0) << line;
+  }
+  EXPECT_EQ(count, 40);
+}
+
+TEST(Command, TheManualHasWhatSupportPrints) {
+  std::ostringstream page;
+  page << std::ifstream(TREADLE_DOCS "/support.md").rdbuf();
+  std::istringstream tables(run("support").out);
+  int count = 0;
+  // Each engine that is there has a table.
+  for (std::string table; std::getline(tables, table, '#');) {
+    if (!table.starts_with(' ')) continue;
+    EXPECT_TRUE(has(page.str() + "\n#", table + (table.ends_with("\n\n") ? "#" : "\n#")));
+    ++count;
+  }
+  EXPECT_GT(count, 0);
 }
 
 TEST(Command, ExplainMarksTheChosenImplementation) {

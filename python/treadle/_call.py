@@ -1,8 +1,9 @@
 """What every function does: find the plan for its arrays, allocate its results, and run."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -16,6 +17,16 @@ _MOST_CACHED_ARRAYS = 64
 _cached = lru_cache(maxsize=1024)(prepare)
 
 NEW = New()
+
+
+class Recording(NamedTuple):
+    """What calls have done, for whoever would do it again."""
+
+    runs: list[tuple[Any, list[int], int]]  # Plans, with their arguments' and scratch's addresses.
+    made: list[Any]  # The arrays that they allocated.
+
+
+recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 def call(
@@ -55,16 +66,26 @@ def call(
     addresses = [0] * prepared.slot_count
     for slot, array, (_, own, _) in zip(prepared.slots, arrays, described, strict=True):
         addresses[slot] = own.address(array)
+    runs = []
+    temporaries = []
     for slot, plan, allocate in prepared.copies:
-        arrays.append(allocate())
-        src, addresses[slot] = addresses[slot], kind.address(arrays[-1])
-        plan.run(stream, [src, addresses[slot], *_NO_MORE], 0)
+        temporaries.append(allocate())
+        src, addresses[slot] = addresses[slot], kind.address(temporaries[-1])
+        runs.append((plan, [src, addresses[slot], *_NO_MORE], 0))
     made = []
     for slot, allocate in prepared.new:
         made.append(allocate())
         addresses[slot] = kind.address(made[-1])
-    scratch = prepared.scratch() if prepared.scratch else None
-    prepared.plan.run(stream, addresses, 0 if scratch is None else kind.address(scratch))
+    if prepared.scratch:
+        temporaries.append(prepared.scratch())
+    runs.append(
+        (prepared.plan, addresses, kind.address(temporaries[-1]) if prepared.scratch else 0)
+    )
+    for plan, slots, scratch in runs:
+        plan.run(stream, slots, scratch)
+    if (record := recording.get()) is not None:
+        record.runs.extend(runs)
+        record.made.extend((*temporaries, *made))
 
     first = next(array for array in inputs.values() if array is not None)
     if first is not arrays[0]:

@@ -157,7 +157,8 @@ void Factors::list_pieces(const Strip& strip, const Row* rows, Tiles& tiles) {
     const std::int64_t piece = even_part(terms.length, blocking_.piece, cache_line / word_bytes);
     for (std::int64_t k = 0; k < terms.length && inside.size() > start; k += piece) {
       memory_.segments.push_back({((is_in_place ? terms.first.a : terms.start) + k) * word_bytes,
-                                  (terms.first.b + k) * b_size_, std::min(piece, terms.length - k)});
+                                  (terms.first.b + k) * b_size_,
+                                  std::min(piece, terms.length - k)});
       memory_.rows_of_segments.push_back(std::span(inside).subspan(start));
     }
   }

@@ -60,7 +60,8 @@ HWY_NOINLINE void multiply_dot_tile(const Piece& piece, const Row* rows) {
   std::uintptr_t a[Rows];
   std::uintptr_t b[dot_columns / 4];
   unrolled<Rows>([&](int r) TREADLE_LAMBDA { a[r] = opaque(rows[r].a + piece.a); });
-  unrolled<dot_columns / 4>([&](int i) TREADLE_LAMBDA { b[i] = piece.b + 4 * i * piece.column_step; });
+  unrolled<dot_columns / 4>([&](int i)
+                                TREADLE_LAMBDA { b[i] = piece.b + 4 * i * piece.column_step; });
   const std::uintptr_t steps[] = {0, opaque(piece.column_step), 2 * steps[1], opaque(3 * steps[1])};
   const auto add = [&](std::int64_t k, const auto& read) TREADLE_LAMBDA {
     Real x[Rows];
@@ -89,7 +90,8 @@ HWY_NOINLINE void multiply_dot_tile(const Piece& piece, const Row* rows) {
     float* out = piece.out + rows[r].sums;
     unrolled<dot_columns / 4>([&](int i) TREADLE_LAMBDA {
       const hn::Full128<float> tag;
-      const auto mask = hn::BitCast(tag, hn::LoadU(hn::Full128<std::int32_t>(), piece.masks + 4 * i));
+      const auto mask =
+          hn::BitCast(tag, hn::LoadU(hn::Full128<std::int32_t>(), piece.masks + 4 * i));
       const auto sum = hn::And(mask, sum_lanes(sums[r] + 4 * i));
       hn::StoreU(hn::Add(hn::LoadU(tag, out + 4 * i), sum), tag, out + 4 * i);
     });
@@ -107,7 +109,8 @@ TREADLE_MATH void multiply_piece(Piece& piece, std::span<const Row> rows, std::u
     piece.wanted = next + part * piece.step * (piece.terms / lanes);
     if (++part == parts) {
       part = 0;
-      if ((tile + 1) * piece.streams < dot_columns * parts) next += piece.streams * piece.column_step;
+      if ((tile + 1) * piece.streams < dot_columns * parts)
+        next += piece.streams * piece.column_step;
     }
     with_count<dot_rows>(std::ssize(rows) - tile * dot_rows, [&](auto height) TREADLE_LAMBDA {
       multiply_dot_tile<T, decltype(height)::value>(piece, &rows[tile * dot_rows]);
@@ -126,7 +129,8 @@ void multiply_dots(const Tiles& tiles) {
     Piece piece{};
     piece.column_step = width == 1 ? 0 : tiles.panel_step;
     piece.out = tiles.out + (width == 1 ? 0 : column);
-    std::fill(piece.masks + (width == 1 ? done : done - column), piece.masks + (width == 1 ? done + 1 : width), -1);
+    std::fill(piece.masks + (width == 1 ? done : done - column),
+              piece.masks + (width == 1 ? done + 1 : width), -1);
     for (std::size_t i = 0; i < segments.size(); ++i) {
       piece.a = segments[i].a;
       piece.b = b + segments[i].b;

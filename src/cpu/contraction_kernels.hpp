@@ -172,7 +172,8 @@ struct ContractionKernels {
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
   /// b has `type`, and lies in place: with `by_dots` each column is a panel, and otherwise each
-  /// line is contiguous. The sums are added to `out`, in whole vectors, and nothing else is done to them.
+  /// line is contiguous. The sums are added to `out`, in whole vectors, and nothing else is done to
+  /// them.
   Multiply (*few_rows)(DType type, bool by_dots);
   Slide (*slide)(Spread spread, bool of_weights);
   /// From `type` to the type of a word's terms.

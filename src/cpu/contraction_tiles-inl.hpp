@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "cpu/contraction_kernels.hpp"
-#include "cpu/convert-inl.hpp"
+#include "cpu/unrolled-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
@@ -21,22 +21,6 @@ inline constexpr int lanes = Real::lanes;
 inline constexpr bool is_avx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 using Floats = hn::Vec<FloatTag>;
-
-/// Calls `visit(i)` for i from 0 to N - 1, unrolled, so that arrays stay in registers.
-template <int N, class Visit>
-TREADLE_MATH void unrolled(const Visit& visit) {
-  HWY_UNROLL(24)
-  for (int i = 0; i < N; ++i) visit(i);
-}
-
-/// Visits a constant from 1 to `Most`.
-template <int Most, class Visit>
-TREADLE_MATH void with_count(std::int64_t count, const Visit& visit) {
-  if constexpr (Most > 1) {
-    if (count < Most) return with_count<Most - 1>(count, visit);
-  }
-  visit(Constant<Most>{});
-}
 
 template <class T>
 TREADLE_MATH const T* at_address(std::uintptr_t address) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/element.hpp"
+#include "cpu/lrn_kernels.hpp"
 #include "cpu/window_tiles.hpp"
 #include "math/window_element.hpp"
 
@@ -17,6 +18,7 @@ class TiledLrn final : public Routine {
   TiledLrn(const CpuDevice& device, const LrnProblem& problem, Program epilogue,
            const FoldPlan& squares, const FoldPlan& outer, const Tile& tile)
       : device_(device),
+        kernels_(lrn_kernels(device.target)),
         squares_(squares),
         outer_(outer),
         walk_(device, outer, tile),
@@ -34,7 +36,6 @@ class TiledLrn final : public Routine {
 
  private:
   void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
-    const WindowKernels& kernels = squares_.kernels;
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
     float* const direct = squares_.in_place ? dst_.direct(call) : nullptr;
     TileFolder squares(squares_);
@@ -49,12 +50,12 @@ class TiledLrn final : public Routine {
       squares.run(squares.fetch(src, x.values), sums.values);
       if (direct != nullptr) {
         for_each_run(box, src.pitches, [&](int done, std::int64_t offset, int length) {
-          kernels.respond(response_, call.get<const float>(src_.slot) + offset, sums.values + done,
-                          direct + offset, length);
+          kernels_.respond(response_, call.get<const float>(src_.slot) + offset, sums.values + done,
+                           direct + offset, length);
         });
       } else {
-        kernels.respond(response_, src.read(box, x.values), sums.values, out.values,
-                        box.elements());
+        kernels_.respond(response_, src.read(box, x.values), sums.values, out.values,
+                         box.elements());
         dst_.write(call, box, out.values);
       }
     }
@@ -62,7 +63,6 @@ class TiledLrn final : public Routine {
 
   // A gradient has a term from each window that holds its element, and those are worked out first.
   void backward(const Call& call, std::int64_t begin, std::int64_t end) const {
-    const WindowKernels& kernels = squares_.kernels;
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
     const BoxReader diff_dst = input_reader(device_, call, diff_dst_, squares_.shape);
     TileFolder squares(squares_);
@@ -78,9 +78,9 @@ class TiledLrn final : public Routine {
       const Box& around = windows.aim(box);
       squares.aim(around);
       squares.run(squares.fetch(src, x.values), sums.values);
-      kernels.response_terms(response_, src.read(around, x.values),
-                             diff_dst.read(around, dy.values), sums.values, own.values,
-                             terms.values, around.elements());
+      kernels_.response_terms(response_, src.read(around, x.values),
+                              diff_dst.read(around, dy.values), sums.values, own.values,
+                              terms.values, around.elements());
       windows.run(terms.values, sums.values);
 
       Box middle = box;
@@ -90,13 +90,14 @@ class TiledLrn final : public Routine {
         pitches[axis] = around.pitch(axis);
       }
       const BoxReader own_terms(device_, own.values, DType::f32, pitches, std::ssize(own.values));
-      kernels.response_gradient(response_, src.read(box, x.values),
-                                own_terms.read(middle, dy.values), sums.values, box.elements());
+      kernels_.response_gradient(response_, src.read(box, x.values),
+                                 own_terms.read(middle, dy.values), sums.values, box.elements());
       dst_.write(call, box, sums.values);
     }
   }
 
   const CpuDevice& device_;
+  LrnKernels kernels_;
   FoldPlan squares_;
   FoldPlan outer_;
   TileWalk walk_;
@@ -114,7 +115,7 @@ Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
   const WindowLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   const CpuDevice& device = device_of(planner);
-  const auto respond = window_kernels(device.target).respond_across;
+  const auto respond = lrn_kernels(device.target).respond_across;
   const window::Mapping along = layout.shape[window::width];
   const std::int64_t positions = layout.shape[window::channels].outputs();
   const window::Response response = problem.response;

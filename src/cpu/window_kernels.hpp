@@ -128,20 +128,6 @@ struct LaneRows {
   int out_pitch;
 };
 
-/// A run of LRN across a few channels that are first, with beta = 3/4 and a base that is positive.
-struct ResponseRun {
-  static constexpr int most_taps = 5;
-  static constexpr int longest = 512;
-
-  const void*
-      taps[most_taps];  ///< The output's own is the first. Those that are absent have zeros.
-  const void* coming;   ///< What the next run reads first.
-  void* dst;
-  std::int64_t dst_lead;  ///< To the next run's.
-  std::int64_t count;
-  bool streaming;
-};
-
 struct WindowKernels {
   int lanes;
   /// Each output has `channels` contiguous elements.
@@ -159,19 +145,6 @@ struct WindowKernels {
                            float* between);
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
   void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
-
-  // In these, `sums` are of squares, and outputs overlap no input.
-  /// out = LRN's result
-  void (*respond)(window::Response response, const float* x, const float* sums, float* out,
-                  int count);
-  /// own = dy * base^-beta, and terms = own * x / base
-  void (*response_terms)(window::Response response, const float* x, const float* dy,
-                         const float* sums, float* own, float* terms, int count);
-  /// terms = own - 2 * factor * beta * x * terms, in padded arrays.
-  void (*response_gradient)(window::Response response, const float* x, const float* own,
-                            float* terms, int count);
-  /// All of LRN in one loop on a floating-point type. Null if the processor has no quick roots.
-  void (*respond_across)(DType type, window::Response response, const ResponseRun& run);
 };
 
 WindowKernels window_kernels(std::int64_t target);

@@ -235,6 +235,23 @@ def test_results_and_gradients(name, device, channels_last):
 
 
 @each_case
+def test_a_repeated_call_reads_its_own_tensors(name, device):
+    kept = []
+    for _ in range(3):
+        tensors = [x.detach() for x in tensors_of(name, device)]
+        kept.append((run(name, tensors), tensors))
+    for results, tensors in kept:
+        close(results, CASES[name][3](*in_double(tensors)))
+
+
+def test_a_call_with_one_tensor_twice_is_not_taken_for_the_next(device):
+    a, b, c = torch.randn(3, 9, 9, device=device)
+    for tensors in [(a, a, a), (a, b, c), (b, b, a), (c, a, b)]:
+        x, y, z = in_double(tensors)
+        close(tt.matmul(*tensors[:2], residual=tensors[2]), x @ y + z)
+
+
+@each_case
 def test_opcheck(name, device):
     op, _, arguments, _ = CASES[name]
     tensors = tensors_of(name, device, channels_last=True)

@@ -80,6 +80,7 @@ def _folded(
         src, weights, Geometry.of(src, weights, *rest[:5]), rest[5]
     ),
     narrowed=("src", "weights"),
+    replays=True,
 )
 def convolution(
     src: Tensor,

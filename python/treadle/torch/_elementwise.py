@@ -31,13 +31,13 @@ def unfused(
     return dst if activation is None else eltwise(dst, activation, parameters)
 
 
-@operator(same_layout)
+@operator(same_layout, replays=True)
 def eltwise(src: Tensor, function: str, parameters: Sequence[float] | None = None) -> Tensor:
     """function(src). The parameters are its alpha and beta."""
     return treadle.eltwise(src, _function(function, parameters), out=same_layout(src))
 
 
-@operator(same_layout)
+@operator(same_layout, replays=True)
 def eltwise_backward(
     src: Tensor, diff_dst: Tensor, function: str, parameters: Sequence[float] | None
 ) -> Tensor:
@@ -104,7 +104,7 @@ def _sum(srcs: Sequence[Tensor], scales: Sequence[float] | None) -> Tensor:
     return attach(dst, srcs, [], lambda diff: [diff if f == 1 else diff * f for f in factors])
 
 
-@operator(same_layout, narrowed=("src", "slope"))
+@operator(same_layout, narrowed=("src", "slope"), replays=True)
 def prelu(src: Tensor, slope: Tensor) -> Tensor:
     """src where it is positive, and else src * slope. The slope broadcasts."""
     return treadle.prelu(src, slope, out=same_layout(src))

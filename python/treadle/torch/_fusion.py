@@ -10,7 +10,7 @@ from torch.nn.modules import module as all_modules
 
 from . import _activations
 from ._layers import Tail
-from ._tracing import Path, Trace, call, outline
+from ._tracing import UNKNOWN, Path, Trace, call, outline
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
@@ -142,13 +142,8 @@ def _link(node: fx.Node, value: fx.Node) -> tuple[Link, Any] | None:
 
 
 def _only_looks_up(node: fx.Node) -> bool:
-    return (
-        "known" in node.meta
-        and node.target is not call
-        and node.meta["path"] is not None
-        or (node.target is getattr or getattr(node.target, "__name__", "") == "read_global")
-        and _known(node) is not None
-    )
+    """Whether it gets a module's member, or a global, and so can't change a tensor."""
+    return "known" in node.meta and node.meta["known"] is not UNKNOWN
 
 
 def _follow(head: fx.Node, rule: Any) -> list[tuple[fx.Node, Link, Any]]:

@@ -25,7 +25,7 @@ def _product(src: Tensor, weights: Tensor, *_: Any) -> Tensor:
     return src.new_empty((*batch, src.shape[-2], weights.shape[-1]))
 
 
-@operator(_product, narrowed=("src", "weights"))
+@operator(_product, narrowed=("src", "weights"), replays=True)
 def matmul(
     src: Tensor,
     weights: Tensor,
@@ -79,6 +79,7 @@ def _inner_product(src: Tensor, weights: Tensor, *rest: Any) -> Tensor:
 @operator(
     lambda src, weights, *_: src.new_empty((src.shape[0], weights.shape[0])),
     narrowed=("src", "weights"),
+    replays=True,
 )
 def inner_product(
     src: Tensor,

@@ -33,7 +33,7 @@ def _attach_norm(
     return attach(dst, inputs, saved, lambda *tensors: backward(*tensors, *options))
 
 
-@operator(same_image, widened=True)
+@operator(same_image, widened=True, replays=True)
 def group_norm(
     src: Tensor,
     groups: int,
@@ -85,7 +85,7 @@ def _group_norm(
     return unfused(dst, *steps)
 
 
-@operator(same_image)
+@operator(same_image, replays=True)
 def batch_norm(
     src: Tensor,
     mean: Tensor,
@@ -151,7 +151,7 @@ def _batch_norm_training(src: Tensor, scale: Any, shift: Any, epsilon: float) ->
     return dst, *statistics
 
 
-@operator(same_rows, widened=True)
+@operator(same_rows, widened=True, replays=True)
 def layer_norm(
     src: Tensor,
     scale: Tensor | None = None,
@@ -211,13 +211,13 @@ def _layer_norm(
     return unfused(dst, *steps)
 
 
-@operator(same_rows, widened=True)
+@operator(same_rows, widened=True, replays=True)
 def softmax(src: Tensor, axis: int = -1, log: bool = False) -> Tensor:
     """Or its logarithm."""
     return treadle.softmax(src, axis, log=log, out=same_rows(src))
 
 
-@operator(same_rows)
+@operator(same_rows, replays=True)
 def softmax_backward(diff_dst: Tensor, dst: Tensor, axis: int, log: bool) -> Tensor:
     return treadle.softmax_backward(diff_dst, dst, axis, log=log, out=same_rows(diff_dst))
 

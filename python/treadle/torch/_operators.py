@@ -8,19 +8,22 @@ import torch
 from torch import Tensor
 
 from .._errors import Unsupported
+from ._replay import replayed
 
 Function = Callable[..., Any]
 
 _LIBRARY = torch.library.Library("treadle", "DEF")
 _with_gradient: dict[str, Function] = {}
+_DEVICES = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
 def operator(
-    fake: Function, *, narrowed: Sequence[str] = (), widened: bool = False
+    fake: Function, *, narrowed: Sequence[str] = (), widened: bool = False, replays: bool = False
 ) -> Callable[[Function], Function]:
     """`fake` takes the same arguments and allocates the same results, for any symbolic shape.
 
     Autocast casts the `narrowed` arguments to its type, and on a GPU a `widened` first one to f32.
+    A kernel that `replays` meets the conditions of `replayed`.
     """
 
     def register(kernel: Function) -> Function:
@@ -32,14 +35,19 @@ def operator(
         _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         op = getattr(torch.ops.treadle, name).default
         op.__doc__ = kernel.__doc__
+        if replays:
+            kernel = replayed(kernel, _settings)
 
         def on_autograd(keys: Any, *args: Any) -> Any:
             if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
                 if name not in _with_gradient:
                     raise Unsupported(f"{name} has no gradient: there are no second derivatives")
                 return _with_gradient[name](*args, *defaults[len(args) :])
+            keys &= torch._C._after_autograd_keyset
+            if keys.highestPriorityTypeId() in _DEVICES:  # The dispatcher has nothing to add.
+                return kernel(*args)
             with torch._C._AutoDispatchBelowAutograd():
-                return op.redispatch(keys & torch._C._after_autograd_keyset, *args)
+                return op.redispatch(keys, *args)
 
         _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, on_autograd, "Autograd", with_keyset=True)
@@ -135,3 +143,12 @@ def math_of(src: Tensor, backend: Any) -> Any:
     """f32 means f32 unless PyTorch's setting for this kind of layer allows tf32."""
     allowed = src.dtype is torch.float32 and src.is_cuda and backend.fp32_precision == "tf32"
     return "tf32" if allowed else "strict"
+
+
+def _settings(src: Tensor) -> Any:
+    """Those of PyTorch that change a kernel's plans."""
+    if src.is_cpu:
+        return torch.get_num_threads()
+    if src.dtype is torch.float32:
+        return math_of(src, torch.backends.cudnn.conv), math_of(src, torch.backends.cuda.matmul)
+    return None

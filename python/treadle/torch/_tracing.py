@@ -14,6 +14,7 @@ import operator
 import sys
 import types
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from torch import fx, nn
@@ -62,17 +63,27 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def _steps(code: types.CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+
+def _compared_with_none(code: types.CodeType) -> set[str]:
+    """The names of such variables."""
+    return {
+        before.argval if isinstance(before.argval, str) else before.argval[-1]
+        for before, step in pairwise(_steps(code))
+        if step.opname.endswith("_NONE") and "FAST" in before.opname
+    }
+
+
 @cache
 def _tested_for_none(code: types.CodeType) -> tuple[list[int], list[bool]]:
     """Each instruction's offset, and whether a value that reaches it is compared with None."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = _steps(code)
     for step in steps:
         if step.opname in _REFUSED_INSTRUCTIONS:
             raise Refused(_REFUSED_INSTRUCTIONS[step.opname])
-    names = set()
-    for before, step in zip(steps, steps[1:], strict=False):
-        if step.opname.endswith("_NONE") and "FAST" in before.opname:
-            names.add(before.argval if isinstance(before.argval, str) else before.argval[-1])
+    names = _compared_with_none(code)
     if not names <= set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]):
         raise Refused("asks whether a result is None")
     tested = [
@@ -167,11 +178,8 @@ class _Tracer:
         except Refused:
             return False
         # Its arguments might be results that are None.
-        return method.__module__ != nn.Module.__module__ and not any(
-            step.opname.endswith("_NONE") and "FAST" in before.opname
-            for steps in [list(dis.get_instructions(method))]
-            for before, step in zip(steps, steps[1:], strict=False)
-        )
+        is_own = method.__module__ != nn.Module.__module__
+        return is_own and not _compared_with_none(method.__code__)
 
     def children(self, symbol: "_Symbol") -> list[Any]:
         owner, path = _meta(symbol)

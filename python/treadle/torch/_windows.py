@@ -64,7 +64,7 @@ def _pooled_with_indices(src: Tensor, kernel: Axes, *options: Any) -> tuple[Tens
     return dst, torch.empty_like(dst, dtype=torch.uint8 if small else torch.int32)
 
 
-@operator(_pooled)
+@operator(_pooled, replays=True)
 def pooling(
     src: Tensor,
     alg: str = "max",
@@ -102,7 +102,7 @@ def _resized(src: Tensor, size: Sequence[int], *_: Any) -> Tensor:
     return new_image(src, [*src.shape[:2], *size])
 
 
-@operator(_resized)
+@operator(_resized, replays=True)
 def pooling_backward(
     diff_dst: Tensor,
     src_size: Sequence[int],
@@ -140,7 +140,7 @@ def _pooling(src: Tensor, alg: str, *options: Any) -> Tensor:
     return attach(dst, [src], [indices], gradients)
 
 
-@operator(_resized)
+@operator(_resized, replays=True)
 def resampling(
     src: Tensor, size: Sequence[int], alg: str = "nearest", coordinates: str = "half_pixel"
 ) -> Tensor:
@@ -150,7 +150,7 @@ def resampling(
     return treadle.resampling(src, size, **options, out=dst)
 
 
-@operator(_resized)
+@operator(_resized, replays=True)
 def resampling_backward(
     diff_dst: Tensor, src_size: Sequence[int], alg: str, coordinates: str
 ) -> Tensor:
@@ -167,14 +167,14 @@ def _resampling(src: Tensor, size: Sequence[int], *options: Any) -> Tensor:
     return attach(dst, [src], [], lambda diff: [resampling_backward(diff, src_size, *options)])
 
 
-@operator(same_image)
+@operator(same_image, replays=True)
 def lrn(src: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """Across channels, with PyTorch's windows."""
     dst = same_image(src)
     return treadle.lrn(src, size, alpha=alpha, beta=beta, k=k, full_window=True, out=dst)
 
 
-@operator(same_image)
+@operator(same_image, replays=True)
 def lrn_backward(
     src: Tensor, diff_dst: Tensor, size: int, alpha: float, beta: float, k: float
 ) -> Tensor:

@@ -1,0 +1,50 @@
+// Loops whose counts are constants, for kernels that keep arrays in registers.
+
+#if defined(TREADLE_CPU_UNROLLED_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TREADLE_CPU_UNROLLED_INL
+#undef TREADLE_CPU_UNROLLED_INL
+#else
+#define TREADLE_CPU_UNROLLED_INL
+#endif
+
+#include <algorithm>
+
+#include "cpu/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+
+/// Calls `visit(i)` for i from 0 to N - 1.
+template <int N, class Visit>
+TREADLE_MATH void unrolled(const Visit& visit) {
+  HWY_UNROLL(24)
+  for (int i = 0; i < N; ++i) visit(i);
+}
+
+/// Visits a constant from 1 to `Most`.
+template <int Most, class Visit>
+TREADLE_MATH void with_count(std::int64_t count, const Visit& visit) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_count<Most - 1>(count, visit);
+  }
+  visit(Constant<Most>{});
+}
+
+/// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or 1, that cover `size` elements.
+/// The last overlaps the one before, if there is one.
+template <int Most, class Visit>
+TREADLE_MATH void for_each_group(int size, const Visit& visit) {
+  constexpr int lanes = Real::lanes;
+  std::int64_t at = 0;
+  for (; at + Most * lanes <= size; at += Most * lanes) visit(Constant<Most>{}, at);
+  if constexpr (Most > 2) {
+    for (; at + 2 * lanes <= size; at += 2 * lanes) visit(Constant<2>{}, at);
+  }
+  const std::int64_t last = std::max(size - lanes, 0);
+  for (; at < size; at += lanes) visit(Constant<1>{}, std::min(at, last));
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
