@@ -133,7 +133,7 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
     if (dots_read_in_place(product)) {
       most = std::clamp<std::int64_t>(machine.cache_bytes / 2 / word_bytes / rows, 1024, 8192);
     }
-    blocking.piece = rows > 3 ? knob("PIECE", longest_piece(machine)) : most;
+    blocking.piece = rows > 3 ? longest_piece(machine) : most;
   }
   if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
   const std::int64_t inner = product.terms[0].size;
@@ -142,8 +142,7 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   // Where b's taps lie closer together than its channels, a chunk takes all that share a line.
   const bool taps_first = product.packing.columns == 0 && product.terms[1].size > 1 &&
                           std::abs(product.terms[1].b) < std::abs(product.terms[0].b);
-  const std::int64_t most_inner =
-      taps_first ? round_up(divide_up(most * knob("TF", 1), outer), unit) : most;
+  const std::int64_t most_inner = taps_first ? round_up(divide_up(most, outer), unit) : most;
   if (taps_first && outer <= most / 4) most = most_inner * outer;
   blocking.inner = even_part(inner, most_inner, unit);
   const std::int64_t padded = round_up(blocking.inner, terms_in(blocking.word));
@@ -202,8 +201,9 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   std::int64_t widest = std::min(machine.cache_bytes * sixteenths / 16 / chunk_bytes, most_columns);
   if (blocking.scheme == Scheme::dots) widest = most_columns;
   if (streams_b(product, blocking)) widest = 4 * most_columns;
-  if (blocking.scheme == Scheme::sweeps)
-    widest = std::max<std::int64_t>(knob("SW", 4096) / rows, most_columns);
+  if (blocking.scheme == Scheme::sweeps) {
+    widest = std::max<std::int64_t>(4096 / rows, most_columns);  // Sums in the first-level cache.
+  }
   const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
   const std::int64_t panels = divide_up(columns, blocking.panel);
   const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
@@ -272,7 +272,6 @@ Word choose_word(const ContractionKernels& kernels, const ContractionProblem& pr
 std::int64_t most_few_rows(const Machine& machine, const Product& product, Scheme scheme) {
   constexpr std::int64_t least = 16;
   const int lanes = machine.kernels.lanes;
-  if (knob("FEW", -1) >= 0) return knob("FEW", -1);
   if (scheme != Scheme::dots || !dots_read_in_place(product) || product.b.type != DType::f32 ||
       product.columns.b % lanes != 0 || product.rows[0].a % lanes != 0) {
     return least;
@@ -289,7 +288,6 @@ bool gains_by_turning(const ContractionKernels& kernels, const Product& product)
       (row.size < strip_rows && count(product.rows) > row.size)) {
     return false;
   }
-  if (knob("TURN", -1) >= 0) return knob("TURN", -1);
   // The times, for each term, are in those of one product. Turned, b is read in place and a is
   // copied. One way or the other, the sums may have to be transposed.
   const double rows = row.size;

@@ -27,11 +27,6 @@ inline std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_
   return std::min(whole, round_up(divide_up(whole, divide_up(whole, most)), unit));
 }
 
-inline int knob(const char* name, int value) {
-  const char* s = getenv(name);
-  return s ? atoi(s) : value;
-}
-
 /// A pitch for so many words that spreads the lines over all sets of a cache.
 inline std::int64_t odd_lines(std::int64_t words) {
   constexpr int line_words = cache_line / word_bytes;

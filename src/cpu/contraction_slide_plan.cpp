@@ -131,15 +131,14 @@ std::optional<Spread> choose_spread(const ContractionKernels& kernels,
   if (problem.is_integer() && terms * 255 * 128 > largest_exact_sum) return std::nullopt;
   if (problem.is_depthwise()) return Spread::own;
   // Products of bytes make up for more idle lanes.
-  const int widest = kernels.widest_shuffle /
-                     (choose_word(kernels, problem) == Word::byte_quad ? knob("BQ", 2) : 1);
+  const int widest =
+      kernels.widest_shuffle / (choose_word(kernels, problem) == Word::byte_quad ? 2 : 1);
   if (problem.groups > 1 && inner == outer && inner <= widest &&
       std::has_single_bit<std::uint64_t>(inner)) {
     return Spread::shuffled;
   }
   const bool fills_vectors = problem.groups == 1 || outer % kernels.lanes == 0;
-  if (!problem.is_integer() && taps > knob("TAPS", 1) && fills_vectors && outer > 0 &&
-      outer <= knob("OUTER", 16)) {
+  if (!problem.is_integer() && taps > 1 && fills_vectors && outer > 0 && outer <= line_words) {
     return Spread::broadcast;
   }
   return std::nullopt;
@@ -170,20 +169,22 @@ SlidePlan choose_slides(const Machine& machine, const ContractionProblem& proble
   }
 
   // A band's weights, and what a stripe's tracks meet, share the first-level cache.
+  constexpr std::int64_t band_weights = 3072;
+  constexpr std::int64_t stripe_words = 6144;
+  constexpr std::int64_t widest_band = 256;
   const std::int64_t terms = count(plan.patch);
   const std::int64_t group = product.columns.size;
   plan.columns = problem.groups * group;
   const std::int64_t unit = std::lcm(group, line_words);
-  const std::int64_t widest = std::min<std::int64_t>(
-      knob("WB", 3072) / std::max<std::int64_t>(terms, 1), knob("BAND", 256));
+  const std::int64_t widest =
+      std::min<std::int64_t>(band_weights / std::max<std::int64_t>(terms, 1), widest_band);
   plan.band = even_part(plan.columns, std::max(widest / unit * unit, unit), unit);
   plan.bands = divide_up(plan.columns, plan.band);
   const std::int64_t width = plan.pixels[0].size;
   const std::int64_t channels = plan.band / group * plan.patch[0].size;
   const std::int64_t tile = width % 7 == 0 ? 7 : tallest_tile;
-  const std::int64_t tiles =
-      knob("SB", 6144) / (std::ssize(plan.tracks) * channels + plan.band) / tile;
-  plan.stripe = even_part(width, std::clamp<std::int64_t>(tiles, knob("MT", 1), 16) * tile, tile);
+  const std::int64_t tiles = stripe_words / (std::ssize(plan.tracks) * channels + plan.band) / tile;
+  plan.stripe = even_part(width, std::clamp<std::int64_t>(tiles, 1, 16) * tile, tile);
   plan.lines = count(plan.pixels) / width;
   plan.parts = choose_parts(machine, problem, plan, terms);
   return plan;

@@ -215,7 +215,7 @@ class SlideRun {
         taps = track.taps - tap == 4 ? 2 : std::min<std::int64_t>(track.taps - tap, widest_stretch);
         memory.stretches.push_back(
             {list->pixels + tap, weights + track.term * pitch_ + tap * slides.tap_step,
-             static_cast<int>(taps), track.is_fresh && tap == 0 && (pf_ & 1) ? ahead : 0});
+             static_cast<int>(taps), track.is_fresh && tap == 0 ? ahead : 0});
       }
     }
     slides.stretches = memory.stretches;
@@ -236,7 +236,7 @@ class SlideRun {
     slides.rows = memory.rows.data();
     slides.out = reinterpret_cast<float*>(memory.sums.take(plan_.stripe * pitch_ * word_bytes));
     epilogue_.aim(call, block, 0, slides);
-    slides.out_ahead = epilogue_.is_direct() && (pf_ & 2) ? next_line().dst : 0;
+    slides.out_ahead = epilogue_.is_direct() ? next_line().dst : 0;
   }
 
   /// Without gaps, the epilogue takes many rows at a time.
@@ -263,7 +263,7 @@ class SlideRun {
       weights = call.scratch_at<float>(0) + task * slab();
       std::fill_n(weights, slab(), 0.0F);
       start.gradients = memory.lists.back().pixels;
-      start.out_ahead = gradients.is_in_place() && (pf_ & 2) ? next_line().b : 0;
+      start.out_ahead = gradients.is_in_place() ? next_line().b : 0;
     } else {
       weights = reinterpret_cast<float*>(memory.weights.take(terms_ * pitch_ * word_bytes));
       copy_weights(call, block, zero_points[1], weights);
@@ -323,7 +323,6 @@ class SlideRun {
   std::int64_t terms_;
   std::int64_t pitch_;                // Of the weights' copy, from a term to the next.
   std::vector<std::int32_t> places_;  // Of the plan's dense terms, in that copy.
-  int pf_ = knob("PF", 3);
 };
 
 class SlideRoutine final : public Routine {
