@@ -12,6 +12,7 @@ option(TREADLE_CUDA "Build the cuda engine" ${treadle_has_nvcc})
 set(TREADLE_SYCL_COMPILER "" CACHE FILEPATH "DPC++'s icpx; the sycl engine is built if it is set")
 set(TREADLE_SYCL_TARGETS spir64 CACHE STRING "Device targets of the sycl engine, with commas")
 set(TREADLE_SYCL_FLAGS "" CACHE STRING "More options for DPC++, such as --cuda-path=...")
+set(TREADLE_SYCL_CUDA_PATH "" CACHE PATH "CUDA 12's folder; the target sycl_targets exists if it is set")
 option(TREADLE_DNNL "Build the drop-in libdnnl.so.3, if oneDNN's headers can be had" ${PROJECT_IS_TOP_LEVEL})
 set(TREADLE_ONEDNN_PREFIX "" CACHE PATH "oneDNN's folder; the benchmark's peer is built if it is set")
 

@@ -39,12 +39,29 @@ if(TREADLE_CUDA)
   set_target_properties(treadle_cuda PROPERTIES INSTALL_RPATH "$ORIGIN")
 endif()
 
-if(TREADLE_SYCL_COMPILER)
+function(treadle_sycl_engine name folder)
   file(GLOB runtime CONFIGURE_DEPENDS sycl/*.cpp)
+  file(MAKE_DIRECTORY "${folder}")
   treadle_add_sycl(
-    treadle_sycl "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libtreadle_sycl.so"
+    ${name} "${folder}/libtreadle_sycl.so"
     SOURCES ${runtime} ${kernels}
     COMPILE -I${CMAKE_CURRENT_SOURCE_DIR}/sycl
     LINK -shared -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
     LIBRARIES treadle_internal treadle)
+endfunction()
+
+# The same engine for another device, as a part of the target `sycl_targets` alone.
+function(treadle_sycl_target TREADLE_SYCL_TARGETS TREADLE_SYCL_FLAGS)
+  treadle_sycl_engine(${TREADLE_SYCL_TARGETS} "${PROJECT_BINARY_DIR}/${TREADLE_SYCL_TARGETS}")
+  set_target_properties(${TREADLE_SYCL_TARGETS} PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_dependencies(sycl_targets ${TREADLE_SYCL_TARGETS})
+endfunction()
+
+if(TREADLE_SYCL_COMPILER)
+  treadle_sycl_engine(treadle_sycl "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  if(TREADLE_SYCL_CUDA_PATH)
+    add_custom_target(sycl_targets)
+    treadle_sycl_target(nvidia_gpu_sm_90 "--cuda-path=${TREADLE_SYCL_CUDA_PATH}")
+    treadle_sycl_target(amd_gpu_gfx90a -nogpulib)
+  endif()
 endif()

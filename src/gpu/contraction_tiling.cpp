@@ -145,14 +145,18 @@ std::optional<BiasAndClamp> find_bias_and_clamp(const ContractionProblem& proble
   return {{chain.bias, step.alpha, step.beta}};
 }
 
+int share_axes(std::vector<Axis>& table, std::span<const Axis> axes) {
+  const auto first = std::ranges::search(table, axes).begin() - table.begin();
+  if (first == std::ssize(table)) table.insert(table.end(), axes.begin(), axes.end());
+  return static_cast<int>(first);
+}
+
 std::optional<Program> compact_epilogue(const ContractionProblem& problem, const Product& product,
                                         Along order) {
   Program program = product.epilogue(problem, order);
   std::vector<Axis> axes;
   const auto share = [&](Access& access) {
-    const auto own = program.axes_of(access);
-    access.first_axis = static_cast<int>(std::ranges::search(axes, own).begin() - axes.begin());
-    if (access.first_axis == std::ssize(axes)) axes.insert(axes.end(), own.begin(), own.end());
+    access.first_axis = share_axes(axes, program.axes_of(access));
   };
   share(program.dst);
   for (Step& step : program.steps) {

@@ -98,6 +98,9 @@ std::optional<BiasAndClamp> find_bias_and_clamp(const ContractionProblem& proble
 inline constexpr std::size_t most_steps = 6;
 inline constexpr std::size_t most_axes = 7;
 
+/// Where `axes` start in `table`, which gets them if it lacks them.
+int share_axes(std::vector<Axis>& table, std::span<const Axis> axes);
+
 /// The product's epilogue with like operands sharing their axes; nothing if it is still too long.
 std::optional<Program> compact_epilogue(const ContractionProblem& problem, const Product& product,
                                         Along order);

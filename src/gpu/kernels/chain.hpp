@@ -99,17 +99,18 @@ inline void bind_steps(const Program& program, const Call& call, BoundStep* out)
 }
 
 /// A program's steps and axes in the kernel's arguments.
-struct InlineTable {
-  static constexpr std::size_t max_steps = 9;
-  static constexpr std::size_t max_axes = 12;
-
+template <std::size_t Steps, std::size_t Axes>
+struct StepTable {
   static bool holds(const Program& program) {
-    return program.steps.size() <= max_steps && program.axes.size() <= max_axes;
+    return program.steps.size() <= Steps && program.axes.size() <= Axes;
   }
 
-  BoundStep steps[max_steps];
-  FastAxis axes[max_axes];
+  BoundStep steps[Steps];
+  FastAxis axes[Axes];
 };
+
+/// For a kernel with few other arguments.
+using InlineTable = StepTable<9, 12>;
 
 /// The same in scratch, for any number.
 struct ScratchTable {

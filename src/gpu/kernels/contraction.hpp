@@ -161,10 +161,7 @@ struct BoundProduct {
   }
 };
 
-struct OutletTable {
-  BoundStep steps[most_steps];
-  FastAxis axes[most_axes];
-};
+using OutletTable = StepTable<most_steps, most_axes>;
 
 /// Where sums go: through the chain to dst, or as one of several parts to scratch.
 struct Outlet {

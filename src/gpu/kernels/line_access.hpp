@@ -285,12 +285,7 @@ TREADLE_DEVICE void activate(const CommonActivation& activation, Lanes<float, N>
 struct NoChain {};
 
 /// Leaves room among a kernel's arguments for the rest.
-struct LineTable {
-  static constexpr std::size_t max_steps = 5;
-  static constexpr std::size_t max_axes = 7;
-  BoundStep steps[max_steps];
-  FastAxis axes[max_axes];
-};
+using LineTable = StepTable<5, 7>;
 using ShortChain = BoundChain<LineTable, false>;
 
 /// A thread's batch, in registers. Without `Extra` the call has no extra tensor.

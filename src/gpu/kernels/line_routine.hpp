@@ -181,10 +181,7 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
 
   std::vector<typename R::Variant> variants;
   if (binding.chain) {
-    if (binding.chain->steps.size() > LineTable::max_steps ||
-        binding.chain->axes.size() > LineTable::max_axes) {
-      return "the post-ops don't fit in a kernel's arguments";
-    }
+    if (!LineTable::holds(*binding.chain)) return "the post-ops don't fit in a kernel's arguments";
     if constexpr (Traits::has_post_ops) {
       if (dense_rows)
         variants.push_back(R::template walking<StagedWalk<Math>, ShortChain>(binding, f));

@@ -7,13 +7,7 @@
 namespace treadle::detail::gpu {
 
 /// As much of a chain as fits beside the geometry in a kernel's arguments.
-struct WindowTable {
-  static constexpr std::size_t max_steps = 3;
-  static constexpr std::size_t max_axes = 4;
-
-  BoundStep steps[max_steps];
-  FastAxis axes[max_axes];
-};
+using WindowTable = StepTable<3, 4>;
 
 struct StagedWindow {
   WindowTiles tiles;
@@ -342,10 +336,7 @@ Answer plan_staged_window(const Planner& planner, const WindowProblem& problem) 
   if (!layout.is_plain() && window::is_indexed(problem.fold)) {
     return "with indices it takes no post-ops, and only a dense output";
   }
-  if (layout.epilogue.steps.size() > WindowTable::max_steps ||
-      layout.epilogue.axes.size() > WindowTable::max_axes) {
-    return "the post-ops don't fit the kernel's arguments";
-  }
+  if (!WindowTable::holds(layout.epilogue)) return "the post-ops don't fit the kernel's arguments";
   const auto tile =
       choose_staged_tile(layout.shape, problem.fold, !layout.is_plain(), facts_of(planner));
   if (!tile) return "a window does not fit a tile";

@@ -7,8 +7,7 @@ namespace {
 /// Tensors share those of `table`'s axes that are alike.
 TileStep describe(const TileTensor& tensor, const Lines& columns, std::vector<Axis>& table) {
   const auto add = [&](const std::vector<Axis>& own) {
-    const auto first = std::ranges::search(table, own).begin() - table.begin();
-    if (first == std::ssize(table)) table.insert(table.end(), own.begin(), own.end());
+    const int first = gemm::share_axes(table, own);
     return TileStep::Axes{static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(own.size())};
   };
   const bool has_quads =
