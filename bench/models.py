@@ -98,7 +98,8 @@ def measure(name: str, device: str, compiled: bool) -> report.Row:
     calls = max(1, round(SECONDS_A_TURN / seconds(stock, x, 1)))
     turns = [{key: seconds(m, x, calls) for key, m in models.items()} for _ in range(TURNS)]
     medians = {f"{key}_ms": 1e3 * statistics.median(t[key] for t in turns) for key in models}
-    return {"model": name, "error": ours, "eager_error": theirs, **medians}
+    ratio = medians["eager_ms"] / medians["treadle_ms"]
+    return {"model": name, "ratio": ratio, "error": ours, "eager_error": theirs, **medians}
 
 
 def main() -> None:
@@ -120,14 +121,14 @@ def main() -> None:
                 report.microseconds(row.get(f"{key}_ms"))
                 for key in ("treadle", "eager", "compiled")
             ),
-            report.times(row["eager_ms"] / row["treadle_ms"]),
+            report.times(row["ratio"]),
             *(f"{row[key]:.1e}" for key in ("error", "eager_error")),
         ]
         for row in rows
     ]
     report.print_table(head, cells, text_columns=1)
     if options.json:
-        options.json.write_text(json.dumps(rows, indent=2))
+        options.json.write_text(json.dumps({"rows": rows}, indent=2))
 
 
 if __name__ == "__main__":

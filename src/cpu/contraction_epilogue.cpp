@@ -102,6 +102,7 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
         address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, columns), 0);
   }
   if (next != chain.end() && is_binary(*next, BinaryAlg::add) && is_by_row()) {
+    rows.insert(rows.end(), product.batch_loops.begin(), product.batch_loops.end());
     by_row_ = std::make_unique<Evaluator<float>>(
         device_, address(problem.tensors, dst_.slot, {*next++}, product.corner, rows), 0);
   }
@@ -134,7 +135,7 @@ void ProductEpilogue::aim(const Call& call, const Block& block, std::int64_t off
     (step < scales_ ? ending.scales[step] : ending.bias) =
         fetch(*by_column_, step, block.batch * columns_ + block.column, block.columns);
   }
-  if (by_row_) ending.row_bias = fetch(*by_row_, 0, block.row, block.rows);
+  if (by_row_) ending.row_bias = fetch(*by_row_, 0, block.batch * rows_ + block.row, block.rows);
   offset += dst_.offset + block.column;
   if (addend_ >= 0) ending.addend = call.get<float>(addend_) + offset;
   if (clamp_) {

@@ -12,6 +12,37 @@ using window::Box;
 using window::Fold;
 using window::Tile;
 
+/// One output at a time, in double.
+class ExactLrn {
+ public:
+  ExactLrn(const LrnProblem& problem, const window::Shape& shape)
+      : shape_(shape),
+        response_(problem.response),
+        src_(problem.access(problem.src)),
+        diff_dst_(problem.access(problem.diff_dst)) {}
+
+  double at(const Call& call, std::int64_t index) const {
+    const auto reader = [&](const Access& tensor) {
+      return [&](std::int64_t i) {
+        return read<double>(call.locate(tensor) + i * size_of(tensor.type), tensor.type);
+      };
+    };
+    return window::response_element<double>(
+        shape_, response_, diff_dst_.slot >= 0, index, reader(src_), reader(diff_dst_),
+        [](double factor, double x, double y) { return factor * std::pow(x, y); });
+  }
+
+  void write_at(const Call& call, const Access& dst, std::int64_t index) const {
+    write(call.locate(dst) + index * size_of(dst.type), dst.type, at(call, index));
+  }
+
+ private:
+  window::Shape shape_;
+  window::Response response_;
+  Access src_;
+  Access diff_dst_;
+};
+
 class TiledLrn final : public Routine {
  public:
   /// `squares` sums them, and `outer` is the fold whose outputs are the result's.
@@ -22,6 +53,7 @@ class TiledLrn final : public Routine {
         squares_(squares),
         outer_(outer),
         walk_(device, outer, tile),
+        exact_(problem, squares.shape),
         response_(problem.response),
         src_(problem.access(problem.src)),
         diff_dst_(problem.access(problem.diff_dst)),
@@ -35,6 +67,15 @@ class TiledLrn final : public Routine {
   }
 
  private:
+  void write_exactly(const Call& call, const Box& box, const BoxPitches& pitches,
+                     float* out) const {
+    for_each_run(box, pitches, [&](int done, std::int64_t offset, int length) {
+      for (int i = 0; i < length; ++i)
+        out[done + i] = static_cast<float>(exact_.at(call, offset + i));
+    });
+    dst_.write(call, box, out);
+  }
+
   void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
     float* const direct = squares_.in_place ? dst_.direct(call) : nullptr;
@@ -48,7 +89,9 @@ class TiledLrn final : public Routine {
       squares.aim(box);
       if (tile + 1 < end) squares.expect(call, next, src, dst_);
       squares.run(squares.fetch(src, x.values), sums.values);
-      if (direct != nullptr) {
+      if (kernels_.has_huge(sums.values, box.elements())) {
+        write_exactly(call, box, src.pitches, out.values);
+      } else if (direct != nullptr) {
         for_each_run(box, src.pitches, [&](int done, std::int64_t offset, int length) {
           kernels_.respond(response_, call.get<const float>(src_.slot) + offset, sums.values + done,
                            direct + offset, length);
@@ -78,6 +121,10 @@ class TiledLrn final : public Routine {
       const Box& around = windows.aim(box);
       squares.aim(around);
       squares.run(squares.fetch(src, x.values), sums.values);
+      if (kernels_.has_huge(sums.values, around.elements())) {
+        write_exactly(call, box, src.pitches, sums.values);
+        continue;
+      }
       kernels_.response_terms(response_, src.read(around, x.values),
                               diff_dst.read(around, dy.values), sums.values, own.values,
                               terms.values, around.elements());
@@ -101,6 +148,7 @@ class TiledLrn final : public Routine {
   FoldPlan squares_;
   FoldPlan outer_;
   TileWalk walk_;
+  ExactLrn exact_;
   window::Response response_;
   Access src_;
   Access diff_dst_;
@@ -136,7 +184,8 @@ Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
   const std::int64_t runs = layout.shape[window::planes].outputs() * parts;
   const std::int64_t task_runs = divide_up(1 << 15, length * along.src_size);
   const bool streaming = device.should_stream(bytes_moved(problem.tensors));
-  return routine_of([=, &device, src = problem.src, dst = problem.dst](const Call& call) {
+  const ExactLrn exact(problem, layout.shape);
+  return routine_of([=, &device, src = problem.src, dst = layout.epilogue.dst](const Call& call) {
     static constexpr float zeros[ResponseRun::longest] = {};
     const std::int64_t pitch = positions * size_of(type);
     device.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
@@ -147,7 +196,7 @@ Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
         for (std::int64_t c = 0; c < along.src_size; ++c) {
           ResponseRun run{.taps = {x + c * pitch, zeros, zeros, zeros, zeros},
                           .coming = x + (c + along.high + 1) * pitch,
-                          .dst = call.get<std::byte>(dst) + offset + c * pitch,
+                          .dst = call.locate(dst) + offset + c * pitch,
                           .dst_lead = positions,
                           .count = std::min(length, positions - first),
                           .streaming = streaming};
@@ -155,7 +204,10 @@ Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
           for (std::int64_t other = c + along.low; other <= c + along.high; ++other) {
             if (other != c && other >= 0 && other < along.src_size) *tap++ = x + other * pitch;
           }
-          respond(type, response, run);
+          if (!respond(type, response, run)) continue;
+          device.map.fence();
+          const std::int64_t start = offset / size_of(type) + c * positions;
+          for (std::int64_t j = 0; j < run.count; ++j) exact.write_at(call, dst, start + j);
         }
       }
       if (streaming) device.map.fence();
@@ -186,28 +238,14 @@ Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
                                     problem.is_backward() ? sums : squares, *tile);
 }
 
-// One output at a time, in double.
 Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem) {
   const WindowLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.is_plain()) return "it has post-ops, or the output is not dense";
   return routine_of([&threads = device_of(planner).threads, shape = layout.shape,
-                     response = problem.response, src = problem.access(problem.src),
-                     diff_dst = problem.access(problem.diff_dst),
+                     exact = ExactLrn(problem, layout.shape),
                      dst = layout.epilogue.dst](const Call& call) {
-    const auto reader = [&](const Access& tensor) {
-      return [&call, tensor](std::int64_t i) {
-        return read<double>(call.locate(tensor) + i * size_of(tensor.type), tensor.type);
-      };
-    };
-    const auto x = reader(src);
-    const auto power = [&](double base) { return std::pow(base, -response.beta); };
-    for_each_output(threads, shape, [&](std::int64_t i) {
-      write(call.locate(dst) + i * size_of(dst.type), dst.type,
-            diff_dst.slot < 0 ? x(i) * power(window::response_base<double>(shape, response, i, x))
-                              : window::response_gradient<double>(shape, response, i, x,
-                                                                  reader(diff_dst), power));
-    });
+    for_each_output(threads, shape, [&](std::int64_t i) { exact.write_at(call, dst, i); });
   });
 }
 

@@ -55,6 +55,16 @@ TREADLE_MATH void for_each_power(window::Response response, const float* sums, i
   }
 }
 
+bool has_huge(const float* sums, int count) {
+  const FloatTag tag;
+  const auto most = hn::Set(tag, window::Response::most_squares);
+  const int whole = count / lanes * lanes;
+  auto huge = hn::Gt(hn::LoadN(tag, sums + whole, count - whole), most);
+  for (int i = 0; i < whole; i += lanes)
+    huge = hn::Or(huge, hn::Gt(hn::LoadU(tag, sums + i), most));
+  return !hn::AllFalse(tag, huge);
+}
+
 void respond(window::Response response, const float* x, const float* sums, float* out, int count) {
   for_each_power(response, sums, count, [=](std::int64_t at, Real, Real power) TREADLE_LAMBDA {
     (Real::load(x + at) * power).store(out + at);
@@ -62,8 +72,9 @@ void respond(window::Response response, const float* x, const float* sums, float
 }
 
 template <class T>
-void respond_run(window::Response response, const ResponseRun& given) {
+bool respond_run(window::Response response, const ResponseRun& given) {
   const ResponseRun run = given;
+  Real largest = 0.0F;
   const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     prefetch_chain(static_cast<const T*>(run.coming) + i, chain);
     Real x[ResponseRun::most_taps];
@@ -72,18 +83,20 @@ void respond_run(window::Response response, const ResponseRun& given) {
     Real squares = x[0] * x[0];
     unrolled<ResponseRun::most_taps - 1>(
         [&](int k) TREADLE_LAMBDA { squares = multiply_add(x[k + 1], x[k + 1], squares); });
-    // As in `usual_power`, but an exact first root takes fewer instructions, and serves infinity.
+    largest = hn::Max(squares.v, largest.v);  // x86 keeps the second if the first is NaN.
+    // As in `usual_power`, but an exact first root takes fewer instructions.
     const Real root = sqrt(multiply_add(squares, response.factor, response.k));
     const Real t = hn::ApproximateReciprocalSqrt(root.v);
     const Real square = t * t;
-    const Real miss = hn::NegMulAdd(cut_at(root, 0x1p64F).v, square.v, Real(1.0F).v);
+    const Real miss = hn::NegMulAdd(root.v, square.v, Real(1.0F).v);
     return x[0] * (square * t * multiply_add(multiply_add(miss, 1.875F, 1.5F), miss, 1.0F));
   };
   write_run(static_cast<T*>(run.dst), run.count, run.streaming, compute, run.dst_lead);
+  return hn::ReduceMax(FloatTag(), largest.v) > window::Response::most_squares;
 }
 
-void respond_across(DType type, window::Response response, const ResponseRun& run) {
-  with_float_type(type, [&]<class T>(Type<T>) { return &respond_run<T>; })(response, run);
+bool respond_across(DType type, window::Response response, const ResponseRun& run) {
+  return with_float_type(type, [&]<class T>(Type<T>) { return &respond_run<T>; })(response, run);
 }
 
 void response_terms(window::Response response, const float* x, const float* dy, const float* sums,
@@ -107,7 +120,8 @@ void response_gradient(window::Response response, const float* x, const float* o
 }  // namespace
 
 LrnKernels make_lrn_kernels() {
-  return {.respond = respond,
+  return {.has_huge = has_huge,
+          .respond = respond,
           .response_terms = response_terms,
           .response_gradient = response_gradient,
           .respond_across = HWY_ARCH_X86 ? respond_across : nullptr};

@@ -23,6 +23,8 @@ struct ResponseRun {
 
 /// `sums` are of squares, and outputs overlap no input.
 struct LrnKernels {
+  /// Whether one is past `Response::most_squares`.
+  bool (*has_huge)(const float* sums, int count);
   /// out = LRN's result
   void (*respond)(window::Response response, const float* x, const float* sums, float* out,
                   int count);
@@ -32,8 +34,9 @@ struct LrnKernels {
   /// terms = own - 2 * factor * beta * x * terms, in padded arrays.
   void (*response_gradient)(window::Response response, const float* x, const float* own,
                             float* terms, int count);
-  /// All of LRN in one loop on a floating-point type. Null if the processor has no quick roots.
-  void (*respond_across)(DType type, window::Response response, const ResponseRun& run);
+  /// All of LRN in one loop on a floating-point type, which returns whether a sum was huge. Null if
+  /// the processor has no quick roots.
+  bool (*respond_across)(DType type, window::Response response, const ResponseRun& run);
 };
 
 LrnKernels lrn_kernels(std::int64_t target);

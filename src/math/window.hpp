@@ -198,6 +198,10 @@ struct Shape {
 
 /// LRN's formula is x * (k + factor * the sum of squares)^-beta.
 struct Response {
+  /// Past this sum of squares, the kernels' formulas would leave f32's range on the way to a result
+  /// that is within it. They leave such outputs to `response_element`.
+  static constexpr float most_squares = 0x1p60F;
+
   float k = 1;
   float factor = 0;
   float beta = 0;

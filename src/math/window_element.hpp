@@ -3,6 +3,8 @@
 // One output of the window family at a time, for windows of any size and arithmetic of any width.
 // `read(offset)` gives an element of a dense input.
 
+#include <cmath>
+
 #include "math/window.hpp"
 
 namespace treadle::detail::window {
@@ -87,33 +89,51 @@ TREADLE_INLINE Folded<Number> fold_element(const Shape& shape, Fold fold, Number
   return best;
 }
 
-/// What LRN raises to a power.
+/// What LRN raises to a power, or its root where it is huge.
+template <class Number>
+struct ResponseBase {
+  Number value;
+  bool is_root;
+};
+
 TREADLE_DISPATCH
 template <class Number, class Read>
-TREADLE_INLINE Number response_base(const Shape& shape, Response response, std::int64_t index,
-                                    const Read& read) {
-  LongSum<Number> squares;
+TREADLE_INLINE ResponseBase<Number> response_base(const Shape& shape, Response response,
+                                                  std::int64_t index, const Read& read) {
+  constexpr Number shrink = 0x1p-70F;
+  LongSum<Number> plain;
+  LongSum<Number> shrunk;
   for_each_tap<Number>(shape, index, [&](std::int64_t offset, Number, int) {
     const Number x = read(offset);
-    squares.add(x * x);
+    plain.add(response.factor * x * x);
+    shrunk.add(response.factor * (x * shrink) * (x * shrink));
   });
-  return response.k + response.factor * squares.value();
+  const Number base = response.k + plain.value();
+  if (!(base > Response::most_squares)) return {base, false};
+  return {std::sqrt(response.k * shrink * shrink + shrunk.value()) / shrink, true};
 }
 
-/// `power(base)` is base^-beta.
+/// LRN's output, or with `backward` its gradient. `power(factor, x, y)` is factor * x^y.
 TREADLE_DISPATCH
 template <class Number, class Read, class Power>
-TREADLE_INLINE Number response_gradient(const Shape& shape, Response response, std::int64_t index,
-                                        const Read& x, const Read& dy, const Power& power) {
+TREADLE_INLINE Number response_element(const Shape& shape, Response response, bool backward,
+                                       std::int64_t index, const Read& x, const Read& dy,
+                                       const Power& power) {
+  const auto respond = [&](Number factor, ResponseBase<Number> base) {
+    return power(factor, base.value, (base.is_root ? -2 : -1) * response.beta);
+  };
+  const Number centre = x(index);
+  if (!backward) return respond(centre, response_base<Number>(shape, response, index, x));
   Number own = 0;
   LongSum<Number> shared;
   for_each_tap<Number>(shape.transposed(), index, [&](std::int64_t offset, Number, int) {
-    const auto base = response_base<Number>(shape, response, offset, x);
-    const Number scaled = dy(offset) * power(base);
+    const ResponseBase<Number> base = response_base<Number>(shape, response, offset, x);
+    const Number scaled = respond(dy(offset), base);
     if (offset == index) own = scaled;
-    shared.add(scaled * x(offset) / base);
+    const Number share = response.factor * x(offset) / base.value;
+    shared.add(scaled * (share * (base.is_root ? centre / base.value : centre)));
   });
-  return own - Number{2} * response.factor * response.beta * x(index) * shared.value();
+  return own - Number{2} * response.beta * shared.value();
 }
 
 }  // namespace treadle::detail::window

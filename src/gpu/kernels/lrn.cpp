@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "gpu/kernels/window.hpp"
+#include "gpu/kernels/window_element.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -39,6 +39,8 @@ struct ShortLrn : LrnTensors {
   Divisor<std::int64_t> chunks;  // Of `lanes` positions.
   std::int64_t elements;
   std::int64_t threads;
+  window::Shape shape;
+  DType type;
 };
 
 /// With `Flat`, the pitch is 1, and a thread's positions may go on into the next rows.
@@ -76,10 +78,13 @@ struct ShortLrnKernel : ShortLrn {
     });
 
     Lanes<float, lanes + 2 * margin> terms;
+    bool is_huge = false;
     unrolled<lanes + 2 * margin>([&](int i) {
       const int lane = i - margin;
-      const float b = base(add_around(at_most(back[i], before), at_most(ahead[i], after),
-                                      [&](int j) { return at(lane + j) * at(lane + j); }));
+      const float squares = add_around(at_most(back[i], before), at_most(ahead[i], after),
+                                       [&](int j) { return at(lane + j) * at(lane + j); });
+      is_huge |= squares > window::Response::most_squares;
+      const float b = base(squares);
       const float power = usual_power(b);
       own[i] = (Backward ? own[i] : at(lane)) * power;
       if constexpr (Backward) terms[i] = own[i] * at(lane) / b;
@@ -103,6 +108,17 @@ struct ShortLrnKernel : ShortLrn {
       unrolled<lanes>([&](int i) {
         if (ahead[i + margin] >= 0) to[i * pitch] = rounded_to<T>(out[i]);
       });
+    }
+    if (is_huge) rewrite(place);
+  }
+
+  TREADLE_DEVICE void rewrite(Place place) const {
+    const std::int64_t left = Flat ? elements - place.offset : size - place.position;
+#pragma unroll 1
+    for (int i = 0; i < lanes && i < left; ++i) {
+      const std::int64_t index = place.offset + i * pitch;
+      reinterpret_cast<T*>(dst)[index] = rounded_to<T>(
+          lrn_element(shape, response, Backward, index, {src, type}, {diff_dst, type}));
     }
   }
 
@@ -187,7 +203,8 @@ struct StagedLrnKernel : LrnTensors {
         // The halo outside the tensor has no term, even if its base is 0.
         const bool absent = own[centre] == 0 && x[centre] == 0;
         own[centre] *= power(b);
-        sums[i] = absent ? 0 : own[centre] * x[centre] / b;
+        const bool is_huge = sums[i] > window::Response::most_squares;
+        sums[i] = is_huge ? not_a_number : absent ? 0 : own[centre] * x[centre] / b;
       }
       add_windows(item, sums, spare);
     }
@@ -208,9 +225,13 @@ struct StagedLrnKernel : LrnTensors {
       });
       if (!exists) continue;
       const float centre = x[at + to_output];
+      const float result = Backward ? gradient(centre, own[at + to_output], sums[at])
+                                    : centre * power(base(sums[at]));
+      const bool is_huge = Backward ? is_nan(sums[at]) : sums[at] > window::Response::most_squares;
       write_element(dst, dst_type, offset,
-                    Backward ? gradient(centre, own[at + to_output], sums[at])
-                             : centre * power(base(sums[at])));
+                    is_huge ? lrn_element(tiles.shape, response, Backward, offset, {src, src_type},
+                                          {diff_dst, diff_dst_type})
+                            : result);
     }
   }
 
@@ -312,11 +333,10 @@ Answer lrn_routine(const LrnProblem& problem, Start start) {
 
 template <bool Backward>
 Answer plan_short(const LrnProblem& problem, const ShortLrn& work, const Grid& grid) {
-  return lrn_routine(problem, [work, grid, type = problem.desc(problem.src).dtype()](
-                                  Queue& queue, const LrnTensors& tensors) {
+  return lrn_routine(problem, [work, grid](Queue& queue, const LrnTensors& tensors) {
     ShortLrn bound = work;
     static_cast<LrnTensors&>(bound) = tensors;
-    with_float_type(type, [&](auto t) {
+    with_float_type(work.type, [&](auto t) {
       using T = typename decltype(t)::type;
       if (work.pitch == 1) return launch(queue, ShortLrnKernel<T, true, Backward>{bound}, grid);
       launch(queue, ShortLrnKernel<T, false, Backward>{bound}, grid);
@@ -375,15 +395,17 @@ Answer plan_short_lrn(const Planner&, const LrnProblem& problem) {
   const std::int64_t pitch = shape[window::channels].outputs();
   const std::int64_t chunks = window::divide_up(axis.src_size, ShortLrn::lanes);
   const std::int64_t elements = shape.output_count();
-  const ShortLrn work{{},
-                      static_cast<int>(-axis.low),
-                      static_cast<int>(axis.high),
-                      axis.src_size,
-                      pitch,
-                      chunks,
-                      elements,
-                      pitch == 1 ? window::divide_up(elements, ShortLrn::lanes)
-                                 : elements / axis.src_size * chunks};
+  const ShortLrn work{
+      {},
+      static_cast<int>(-axis.low),
+      static_cast<int>(axis.high),
+      axis.src_size,
+      pitch,
+      chunks,
+      elements,
+      pitch == 1 ? window::divide_up(elements, ShortLrn::lanes) : elements / axis.src_size * chunks,
+      shape,
+      type};
   const Grid grid{.groups = window::divide_up(work.threads, usual_threads)};
   return (problem.is_backward() ? plan_short<true> : plan_short<false>)(problem, work, grid);
 }

@@ -1,20 +1,8 @@
 // The window family with a thread for each output: for windows that fit no tile, and for s32.
 
-#include "gpu/kernels/window.hpp"
-#include "math/window_element.hpp"
+#include "gpu/kernels/window_element.hpp"
 
 namespace treadle::detail::gpu {
-
-/// A dense tensor in a kernel's arguments.
-template <class Number>
-struct ElementReader {
-  const std::byte* data;
-  DType type;
-
-  TREADLE_DEVICE Number operator()(std::int64_t offset) const {
-    return read_element<Number>(data, type, offset);
-  }
-};
 
 struct GeneralWindow {
   static constexpr int max_threads = usual_threads;
@@ -65,13 +53,9 @@ struct GeneralLrnKernel : GeneralWindow {
   ElementReader<float> diff_dst;
 
   TREADLE_DEVICE void operator()(Item item, std::byte*) const {
-    const auto power = [&](float base) { return scaled_pow(1, base, -response.beta); };
     for_each_output(item, [&](std::int64_t i) {
-      write_element(
-          dst, dst_type, i,
-          diff_dst.data == nullptr
-              ? src(i) * power(window::response_base<float>(shape, response, i, src))
-              : window::response_gradient<float>(shape, response, i, src, diff_dst, power));
+      write_element(dst, dst_type, i,
+                    lrn_element(shape, response, diff_dst.data != nullptr, i, src, diff_dst));
     });
   }
 };
