@@ -34,7 +34,8 @@ constexpr std::string_view three_passes =
 
 constexpr std::string_view convolutions =
     "--dt=% --stag=axb --dtag=axb --wtag=any,axb mb8ic64ih56oc64kh3ph1 mb8ic3ih224oc64kh7sh2ph3 "
-    "mb8ic67ih56oc67kh3ph1 mb1ic256ih2oc256kh1 --wtag=any g64mb8ic64ih56oc64kh3ph1";
+    "mb8ic67ih56oc67kh3ph1 mb1ic256ih2oc256kh1 --wtag=any g64mb8ic64ih56oc64kh3ph1 "
+    "g16mb8ic64ih56oc64kh3ph1";
 
 constexpr Probes all_probes[] = {
     {"eltwise", "--eltwise", both_ways, "--dt=% --tag=abx,aBx4b:aBx6b 8x64x56x56"},

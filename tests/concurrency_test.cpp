@@ -56,7 +56,7 @@ TEST(Concurrency, EveryOperationGivesTheSameBitsAtAnyThreadCount) {
   const Engine alone = Engine::cpu({.threads = 1});
   const std::vector<Engine> others{Engine::cpu({.threads = 2}), Engine::cpu({.threads = 3}),
                                    Engine::cpu({.threads = 16}),
-                                   Engine::cpu({.threads = 1, .parallel_for = backwards})};
+                                   Engine::cpu({.threads = 4, .parallel_for = backwards})};
   std::set<std::size_t> operations;
   for (const cli::Case& problem : divisible_problems()) {
     const std::vector<std::byte> expected = result_on(alone, problem);

@@ -160,7 +160,7 @@ TEST(RnnRules, ErrorsNameTheArgumentAndTheRule) {
             "rnn: weights_deeper is missing; it must be given, since the first layer has 7 inputs "
             "and the others 4");
   EXPECT_EQ(refused([&](Rnn& op) { op.src_iter_c = f32({2, 1, 2, 4}); }),
-            "rnn: src_iter_c is given; only lstm has it");
+            "rnn: src_iter_c is given; it must be left out, since only lstm has it");
   EXPECT_EQ(refused([](Rnn& op) { op.data_scale = 2; }),
             "rnn: src_layer is of type f32; with scales or a zero point it must be u8 or s8");
   EXPECT_EQ(refused([](Rnn& op) { op.src_layer = op.src_layer.dense(DType::u8); }),

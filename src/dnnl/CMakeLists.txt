@@ -73,6 +73,10 @@ install(TARGETS treadle_dnnl LIBRARY DESTINATION lib/dnnl)
 
 if(TREADLE_SYCL_COMPILER)
   set(bridge "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libtreadle_dnnl_sycl.so")
-  treadle_add_sycl(treadle_dnnl_sycl "${bridge}" SOURCES sycl/bridge.cpp LINK -shared LIBRARIES treadle)
+  treadle_add_sycl(
+    treadle_dnnl_sycl "${bridge}"
+    SOURCES sycl/bridge.cpp
+    LINK -shared -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/gpu/exports.map
+    LIBRARIES treadle)
   install(FILES "${bridge}" DESTINATION lib)
 endif()
