@@ -308,3 +308,14 @@ def test_cuda_graph(cuda):
             x.normal_()
             graph.replay()
             close(y, stock(in_double(x)))
+
+
+def test_calls_are_dispatched_where_pytorch_has_something_to_add():
+    model, stock = pair(nn.Sequential(nn.Conv2d(4, 4, 1)).eval(), "cpu")
+    plain = torch.randn(3, 4, 8, 6, dtype=torch.complex64).imag
+    with torch.no_grad():
+        for x in (plain, torch._neg_view(plain)):
+            close(model(x), stock(x.double()))
+        with torch.profiler.profile() as profile:
+            model(plain)
+    assert "treadle::convolution" in [event.name for event in profile.events()]

@@ -15,7 +15,7 @@ from ._convolution import Geometry, convolution, result_shape
 from ._elementwise import eltwise, prelu, shuffle
 from ._matmul import matmul
 from ._norms import batch_norm, batch_norm_training, group_norm, layer_norm, softmax
-from ._operators import FLOATS
+from ._operators import FLOATS, shortcut
 from ._rnn import rnn
 from ._windows import lrn, pooling, resampling
 
@@ -39,6 +39,7 @@ class Rule(NamedTuple):
 
 
 NO_TAIL = Tail()
+_convolve = shortcut(convolution)
 
 
 def serves(src: Any, weight: Any = None) -> bool:
@@ -106,7 +107,7 @@ def _convolution(layer: Any, src: Tensor, tail: Tail = NO_TAIL) -> Any:
     folded: Any = (None, None, None, None, 0.0)
     if norm is not None:
         folded = (norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
-    return convolution(
+    return _convolve(
         src, weight, layer.bias, *geometry, layer.transposed, *folded, residual, *activation
     )
 

@@ -14,6 +14,7 @@ Function = Callable[..., Any]
 
 _LIBRARY = torch.library.Library("treadle", "DEF")
 _with_gradient: dict[str, Function] = {}
+_kernels: dict[Any, Function] = {}
 _DEVICES = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
@@ -37,6 +38,7 @@ def operator(
         op.__doc__ = kernel.__doc__
         if replays:
             kernel = replayed(kernel, _settings)
+        _kernels[op] = kernel
 
         def on_autograd(keys: Any, *args: Any) -> Any:
             if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
@@ -61,6 +63,27 @@ def operator(
         return op
 
     return register
+
+
+def shortcut(op: Any) -> Function:
+    """Calls the operator past the dispatcher, which is slow, unless that has something to add."""
+    kernel = _kernels[op]
+
+    def call(*args: Any) -> Any:
+        if (
+            torch.compiler.is_compiling()
+            or torch.is_grad_enabled()
+            or torch._C._is_any_autocast_enabled()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_tracing()
+            or torch.autograd._profiler_enabled()
+            or torch.overrides.has_torch_function(args)
+            or True in [value.is_neg() for value in args if type(value) is Tensor]
+        ):
+            return op(*args)
+        return kernel(*args)
+
+    return call
 
 
 def _autocast(op: Any, device: str, places: list[int], dtype: torch.dtype | None) -> None:

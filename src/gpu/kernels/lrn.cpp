@@ -210,7 +210,7 @@ struct StagedLrnKernel : LrnTensors {
     }
 
     const std::int64_t first = offset_from(frame.out_offsets);
-#pragma unroll 2
+#pragma unroll 1
     for (int i = item.thread(); i < outputs; i += usual_threads) {
       int rest = i;
       int at = 0;
