@@ -25,6 +25,11 @@ double share_of_allowance(double got, Estimate expected, DType type, const Round
   const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
   if (same(got, round(expected.value)) || std::isinf(expected.error)) return 0;
   if (expected.error == 0) return wrong;
+  // The last step, like the others, overflows where f32 does, whichever way dst is rounded.
+  if (type != DType::f64 && std::abs(expected.value) > std::numeric_limits<float>::max() &&
+      same(got, round(std::copysign(wrong, expected.value)))) {
+    return 0;
+  }
   const double low = round(expected.value - expected.error);
   const double high = round(expected.value + expected.error);
   const bool in_range = same(got, low) || same(got, high) || (low <= got && got <= high);

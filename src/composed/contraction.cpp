@@ -49,6 +49,11 @@ Answer plan_contraction(const Planner& planner, const ContractionProblem& proble
   core.b = plain_factor(problem.b);
   core.dst = composer.temporary(plain(problem.dst, sum_type));
   core.chain.clear();
+  // Scaled integers are staged as f32, which is no leave to round them.
+  if (is_integer(problem.desc(problem.a.slot).dtype()) &&
+      is_integer(problem.desc(problem.b.slot).dtype())) {
+    core.math = MathMode::strict;
+  }
   if (problem.sums >= 0) {
     core.summed = problem.summed == problem.a.slot ? core.a.slot : core.b.slot;
     core.sums = composer.temporary(TensorDesc(problem.desc(problem.sums).dims(), DType::f32));

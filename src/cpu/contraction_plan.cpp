@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "core/summation.hpp"
 #include "cpu/contraction_slide_plan.hpp"
 
 namespace treadle::detail::cpu::gemm {
@@ -136,6 +137,7 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
     blocking.piece = rows > 3 ? longest_piece(machine) : most;
   }
   if (streams_b(product, blocking)) most = count(product.rows) > 2 ? 32 : 16;
+  if (product.is_bias_gradient()) most = longest_safe_run;
   const std::int64_t inner = product.terms[0].size;
   const std::int64_t outer = terms / inner;
   constexpr std::int64_t unit = 16;

@@ -1,5 +1,6 @@
 """Gives a model's modules subclasses that run on Treadle. Their parameters stay where they are."""
 
+import ctypes
 import functools
 import inspect
 import logging
@@ -63,9 +64,12 @@ def _program(module: nn.Module, signature: Any) -> Program:
 
 
 @torch.compiler.assume_constant_result
-def _publish_program(module: nn.Module, signature: Any) -> str:
-    """The compiler can follow only what it reaches from a global, so this gives a name there."""
-    program = _program(module, signature)
+def _publish_program(module_id: int, signature: Any) -> str:
+    """The compiler can follow only what it reaches from a global, so this gives a name there.
+
+    Older compilers, such as PyTorch 2.11's, can pass no module to a function like this.
+    """
+    program = _program(ctypes.cast(module_id, ctypes.py_object).value, signature)
     name = f"program_{id(program)}"
     setattr(_published, name, program)
     return name
@@ -78,7 +82,7 @@ def _fusing_forward(stock: Any) -> Any:
             tuple([(name, value if _is_real(value) else ...) for name, value in kwargs.items()]),
         )
         if torch.compiler.is_compiling():
-            program = getattr(_published, _publish_program(self, signature))
+            program = getattr(_published, _publish_program(id(self), signature))
             # The compiler sees these reads, and compiles again when one of them changes.
             run = program.run if program.holds_for(self) else None
         else:

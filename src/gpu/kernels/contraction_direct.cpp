@@ -1,5 +1,6 @@
 // Products that are too thin for tiles, and the small kernels that all contractions share.
 
+#include "core/summation.hpp"
 #include "gpu/kernels/contraction.hpp"
 
 namespace treadle::detail::gpu::gemm {
@@ -70,13 +71,18 @@ struct DirectKernel {
         product.term(term + thread, end, local.a_terms[thread], local.b_terms[thread]);
       item.barrier();
       const int terms = static_cast<int>(at_most<std::int64_t>(end - term, usual_threads));
-      for (int i = share; i < terms; i += spread) {
-        const Place in_a = local.a_terms[i];
-        if (!product.bounds.contains(row.position + in_a.position)) continue;
-        const Sum b = product.b.data == nullptr
-                          ? 1
-                          : product.b.at<Sum>(column.offset + local.b_terms[i].offset) - b_zero;
-        sum = multiply_add(product.a.at<Sum>(row.offset + in_a.offset) - a_zero, b, sum);
+      for (int i = share; i < terms;) {
+        Sum run = 0;
+        for (const int last = at_most(i + longest_safe_run * spread, terms); i < last;
+             i += spread) {
+          const Place in_a = local.a_terms[i];
+          if (!product.bounds.contains(row.position + in_a.position)) continue;
+          const Sum b = product.b.data == nullptr
+                            ? 1
+                            : product.b.at<Sum>(column.offset + local.b_terms[i].offset) - b_zero;
+          run = multiply_add(product.a.at<Sum>(row.offset + in_a.offset) - a_zero, b, run);
+        }
+        sum += run;
       }
     }
 
