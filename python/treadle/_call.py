@@ -41,7 +41,7 @@ def call(
     described = []
     for label, array in inputs.items():
         if array is not None:
-            if own := kind_of(type(array)):
+            if own := kind_of(array.__class__):
                 arrays.append(array)
                 described.append((label, own, own.traits(array)))
             else:
@@ -115,7 +115,7 @@ def _add(
     if described and isinstance(value, int | float | numpy.generic):
         _, kind, traits = described[0]
         value = kind.upload(_number(value), kind.device(traits))
-    own: Kind | None = kind_of(type(value))
+    own: Kind | None = kind_of(value.__class__)
     if own is None:
         return _add(primitive, label, borrow(value, f"{primitive}: {label}"), arrays, described)
     arrays.append(value)

@@ -142,7 +142,14 @@ def lrn(
     **output: Unpack[Output],
 ) -> Array:
     """src * (k + alpha / n * the sum of src^2 over a window of n)^-beta"""
-    members = dict(size=size, alg=alg, alpha=alpha, beta=beta, k=k, full_window=full_window)
+    members = {
+        "size": size,
+        "alg": alg,
+        "alpha": alpha,
+        "beta": beta,
+        "k": k,
+        "full_window": full_window,
+    }
     return forward("lrn", {"src": src}, members, **output)
 
 
@@ -159,6 +166,13 @@ def lrn_backward(
     out: Array | None = None,
 ) -> Array:
     """The gradient of `lrn`."""
-    members = dict(size=size, alg=alg, alpha=alpha, beta=beta, k=k, full_window=full_window)
+    members = {
+        "size": size,
+        "alg": alg,
+        "alpha": alpha,
+        "beta": beta,
+        "k": k,
+        "full_window": full_window,
+    }
     inputs = {"diff_dst": diff_dst, "src": src}
     return call("lrn_backward", inputs, {"diff_src": out_or(out)}, members)

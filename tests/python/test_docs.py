@@ -12,4 +12,4 @@ ROOT = Path(__file__).parents[2]
 def test_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
-    exec("\n".join(examples), {})
+    exec("\n".join(examples), {})  # noqa: S102

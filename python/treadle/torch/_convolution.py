@@ -56,7 +56,7 @@ def result_shape(src: Tensor, weights: Tensor, geometry: Geometry, transposed: b
     ):
         extra = (kernel - 1) * dilation + 1 - begin - end
         count = (size - 1) * stride + extra if transposed else (size - extra) // stride + 1
-        shape.append(count if count > 0 else 0)
+        shape.append(max(count, 0))
     return shape
 
 

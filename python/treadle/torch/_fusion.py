@@ -43,7 +43,7 @@ class Program(NamedTuple):
         return True
 
 
-def stock_class(module: Any) -> type:
+def stock_class(module: Any) -> Any:
     return vars(type(module)).get("treadle_stock", type(module))
 
 
@@ -117,7 +117,7 @@ def _link(node: fx.Node, value: fx.Node) -> tuple[Link, Any] | None:
         if function is operator.add and isinstance(args[0], fx.Node) and args[0] is not value:
             return Link("add", lambda value, other: other + value), args[0]
         return None
-    callee = None
+    callee: Any = None
     if function is call:
         callee, *args = args
         function = _known(callee)
@@ -205,5 +205,5 @@ def fuse(trace: Trace) -> Program:
         node.meta.clear()
     code = graph.python_code("self")
     scope = dict(code.globals)
-    exec(code.src, scope)
+    exec(code.src, scope)  # noqa: S102  (It is how torch.fx runs a graph.)
     return Program(scope["forward"], trace.reads, tuple(chains))

@@ -165,7 +165,7 @@ def _layer_norm(layer: Any, src: Tensor, tail: Tail = NO_TAIL, rms: bool = False
 
 
 def _spread(value: Any, count: int) -> list[Any]:
-    values = list(value) if isinstance(value, tuple | list) else [value]
+    values = list(value) if isinstance(value, (tuple, list)) else [value]
     return values * count if len(values) == 1 else values
 
 

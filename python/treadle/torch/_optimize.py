@@ -32,10 +32,9 @@ _UNFUSED = Program(None, (), (), "is called in too many different states")
 
 def _layer_forward(stock: Any, rule: Rule) -> Any:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and (rule.takes_state or len(args) + len(kwargs) == 1):
-            if rule.refusal(self) is None and (dst := rule.run(self, *args, **kwargs)) is not None:
-                return dst
-        return stock.forward(self, *args, **kwargs)
+        fits = args and (rule.takes_state or len(args) + len(kwargs) == 1)
+        dst = rule.run(self, *args, **kwargs) if fits and rule.refusal(self) is None else None
+        return stock.forward(self, *args, **kwargs) if dst is None else dst
 
     return forward
 
@@ -218,12 +217,12 @@ def report(model: nn.Module) -> Report:
     for name, module in model.named_modules():
         stock = stock_class(module)
         swapped = stock is not type(module)
+        is_layer = module._parameters or not module._modules
         if swapped and rule_of(stock):
             result.replaced.append(name)
-        elif module._parameters or not module._modules:
-            if not isinstance(module, nn.Identity | nn.Sequential | nn.ModuleList):
-                reason = _layer_refusal(module) or "it came after the last optimize"
-                result.left[name] = f"{stock.__name__}: {reason}"
+        elif is_layer and not isinstance(module, nn.Identity | nn.Sequential | nn.ModuleList):
+            reason = _layer_refusal(module) or "it came after the last optimize"
+            result.left[name] = f"{stock.__name__}: {reason}"
         if not _calls_layers(module):
             continue
         program = _latest_program(module) if swapped else None

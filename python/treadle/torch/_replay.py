@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from .._arrays import Layout, kind_of

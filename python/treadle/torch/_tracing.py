@@ -54,9 +54,8 @@ def outline(value: Any) -> Any:
         return (type(value), len(value)) if isinstance(value, _CONTAINERS) else type(value)
     if type(value) in _CONSTANTS:
         return type(value), value
-    return (
-        value if isinstance(value, types.FunctionType | types.BuiltinFunctionType) else type(value)
-    )
+    is_function = isinstance(value, (types.FunctionType, types.BuiltinFunctionType))
+    return value if is_function else type(value)
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -293,6 +292,7 @@ def trace(module: nn.Module, forward: Any, args: tuple[Any, ...], kwargs: dict[s
         )
     except Refused:
         raise
-    except Exception as error:  # The real call will raise it too, unless a symbol caused it.
+    # The real call will raise it too, unless a symbol caused it.
+    except Exception as error:  # noqa: BLE001
         raise Refused(f"can't be followed: {error}") from None
     return Trace(graph, tuple(tracer.reads.items()))

@@ -40,7 +40,8 @@ def _window(
     }
 
 
-def _positions(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil: bool) -> int:
+def _positions(axis: tuple[int, ...], ceil: bool) -> int:
+    size, kernel, stride, padding, dilation = axis
     room = size + 2 * padding - (kernel - 1) * dilation - 1
     count = (room + (stride - 1 if ceil else 0)) // stride + 1
     return count - 1 if ceil and (count - 1) * stride >= size + padding else count
@@ -50,9 +51,7 @@ def _pooled(src: Tensor, _: str, *options: Any) -> Tensor:
     *window, size = options
     if members := _window(src, *window):
         *lists, ceil = members.values()
-        sizes = [
-            max(_positions(*axis, ceil), 0) for axis in zip(src.shape[2:], *lists, strict=True)
-        ]
+        sizes = [max(_positions(axis, ceil), 0) for axis in zip(src.shape[2:], *lists, strict=True)]
     else:
         sizes = per_axis(src, "pooling: size", size, 1, 0)
     return new_image(src, [*src.shape[:2], *sizes])
