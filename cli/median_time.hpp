@@ -25,8 +25,10 @@ double median_wall_time(const Call& call, double budget = 2e5) {
   // Short calls are timed in batches, so that reading the clock doesn't count.
   const int repeats = static_cast<int>(std::clamp(20 / time(1), 1.0, 100.0));
   std::vector<double> samples;
-  for (double spent = 0; samples.size() < 5 || spent < budget; spent += samples.back() * repeats) {
+  double spent = 0;
+  while (samples.size() < 5 || spent < budget) {
     samples.push_back(time(repeats));
+    spent += samples.back() * repeats;
   }
   return median(samples);
 }

@@ -82,6 +82,8 @@ RandomProblem random_problem(std::uint64_t seed, std::int64_t number,
   if (options.misalignment == 0) options.fence = static_cast<Fence>(draft.below(3));
   options.stray_nans = draft.one_in(5);
   if (draft.one_in(4)) options.range = ranges[draft.below(std::ssize(ranges))];
+  // A range may make src infinite, which there may reach results through the padding.
+  if (draft.line().starts_with("--deconv --dir=BWD_W")) options.range.reset();
   return {draft.line(), options};
 }
 

@@ -6,7 +6,7 @@ namespace treadle::test {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 inline constexpr bool is_sanitized = true;
 #elif defined(__has_feature)
-inline constexpr bool is_sanitized =
+inline constexpr bool is_sanitized =  // NOLINTNEXTLINE(misc-redundant-expression)
     __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 #else
 inline constexpr bool is_sanitized = false;

@@ -34,7 +34,7 @@ class Channels {
   TREADLE_MATH void next_vector() {
     if constexpr (S != Spread::broadcast) {
       offset_ += lanes * word_bytes;
-    } else if ((column_ += lanes) == group_columns_) {
+    } else if (column_ += lanes; column_ == group_columns_) {
       column_ = 0;
       offset_ += inner_ * word_bytes;
     }

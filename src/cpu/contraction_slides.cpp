@@ -86,7 +86,7 @@ class SlideRun {
   }
 
   std::size_t scratch_bytes() const {
-    return of_weights_ ? (plan_.bands * plan_.parts * slab() + granule) * sizeof(float) : 0;
+    return of_weights_ ? plan_.bands * plan_.parts * slab() * sizeof(float) : 0;
   }
 
   void run(const Call& call, ZeroPoints zero_points) const {
@@ -106,8 +106,8 @@ class SlideRun {
   };
 
   int lanes() const { return device_.contraction.lanes; }
-  /// The floats of a task's gradients of weights.
-  std::int64_t slab() const { return round_up(terms_ * pitch_, granule); }
+  /// The floats of a task's gradients of weights, and a granule that the epilogue may read.
+  std::int64_t slab() const { return round_up(terms_ * pitch_, granule) + granule; }
 
   Block block_of(std::int64_t band) const {
     const std::int64_t column = band * plan_.band;

@@ -125,6 +125,14 @@ void column_moments(Rows x, std::int64_t rows, std::int64_t columns, float* cent
     const T* batch = static_cast<const T*>(x.data) + row * x.pitch;
     prefetch_batch(batch, x.pitch, column);
     RunningSums run{row == 0 ? read(batch + column) : Real::load(centre + column), 0.0F, 0.0F};
+    if (row == 0) {
+      // In a short column, the squares about its first element would cancel too much.
+      Real drift = 0.0F;
+      for (std::int64_t i = 1; i < count; ++i) {
+        drift = drift + (read(batch + i * x.pitch + column) - run.centre);
+      }
+      run.centre = fma(drift, 1 / static_cast<float>(count), run.centre);
+    }
     HWY_UNROLL(8)
     for (std::int64_t i = 0; i < count; ++i) {
       const Real d = read(batch + i * x.pitch + column) - run.centre;

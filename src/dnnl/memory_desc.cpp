@@ -96,6 +96,7 @@ dnnl_memory_desc strided(dnnl_memory_desc desc, const dnnl_dim_t* strides) {
 /// A blob may be damaged, or oneDNN's own, which has another form.
 void check_blob(const dnnl_memory_desc& desc) {
   constexpr const char* foreign = "the blob is not one of this library's";
+  // NOLINTNEXTLINE(bugprone-raw-memory-call-on-non-trivial-type): a blob is bytes.
   if (std::memcmp(&desc, &no_desc, sizeof desc) == 0) return;
   require(desc.rank > 0 && desc.rank <= DNNL_MAX_NDIMS, foreign);
   dnnl_memory_desc made = shaped_desc(desc.rank, desc.dims, desc.type);

@@ -88,14 +88,17 @@ void compute(const PoolingBackward& op, const Job& job) {
   const Windows windows = windows_of(op, op.diff_src, op.diff_dst);
   job.fill(Slot::diff_src, [&](const Dims& position) {
     Total total;
+    Total undivided;  // Kernels may sum along one axis before they divide along the next.
     windows.for_each_reader(position, [&](const Dims& p, double weight, std::int64_t number) {
       if (op.alg != PoolingAlg::max) {
         total.add(weight * job.at(Slot::diff_dst, p));
+        undivided.add(job.at(Slot::diff_dst, p));
       } else if (job.at(Slot::indices, p) == static_cast<double>(number)) {
         total.add(job.at(Slot::diff_dst, p));
       }
     });
-    return total.sum();
+    const bool overflows = std::isinf(undivided.sum().error);
+    return overflows ? Estimate{total.sum().value, undivided.sum().error} : total.sum();
   });
 }
 

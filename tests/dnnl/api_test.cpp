@@ -430,6 +430,7 @@ bool products_are_right() {
 [[noreturn]] void exit_with_late_products() {
   setenv("TREADLE_NUM_THREADS", "1", 1);
   struct Late {
+    // NOLINTNEXTLINE(bugprone-exception-escape): it would fail the test.
     ~Late() { std::_Exit(products_are_right() ? 0 : 1); }
   };
   static const Late late;

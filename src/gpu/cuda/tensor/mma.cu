@@ -312,6 +312,12 @@ Extents padded(std::span<const Extent> axes) {
   return all;
 }
 
+/// compute-sanitizer counts a copy of part of a unit as a read of all of it. A factor that is an
+/// output is a copy in scratch, which has room after it.
+bool ends_inside_a_unit(const Argument& factor) {
+  return !factor.is_output() && (factor.desc.bytes() - factor.desc.origin()) % unit_bytes != 0;
+}
+
 /// Multiplies fragments that are in registers, again and again.
 struct PeakKernel {
   static constexpr int max_threads = threads;
@@ -359,6 +365,7 @@ Answer plan_mma_product(const Facts& facts, const ContractionProblem& problem,
     side.blocks = tiling.warps[number];
     side.tiles = divide_up(side.lines.count, side.blocks * warp_lines);
     side.fetch = is_a ? fetch_of_a(product) : fetch_of_b(product);
+    if (ends_inside_a_unit(problem.tensors[factors[number].slot])) side.fetch = Fetch::elements;
     groups *= side.tiles;
   }
   kernel.parts = tiling.parts.count;
