@@ -1,6 +1,8 @@
 # Builds a library or program with DPC++, beside a project whose own compiler is another.
 #
 #   treadle_add_sycl(name output SOURCES ... [COMPILE options] [LINK options] LIBRARIES targets)
+#
+# With an empty `output`, the target only compiles the device's code, when it is asked for.
 
 function(treadle_add_sycl name output)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;COMPILE;LINK;LIBRARIES")
@@ -23,6 +25,10 @@ function(treadle_add_sycl name output)
          # No launch has a global offset, for which each kernel would be built a second time.
          -mllvm -enable-global-offset=false)
     set(defines -DTREADLE_SYCL_FOR_NVIDIA)
+  endif()
+
+  if(NOT output)
+    list(APPEND flags -fsycl-device-only -O0)
   endif()
 
   set(includes)
@@ -53,6 +59,10 @@ function(treadle_add_sycl name output)
     list(APPEND objects "${object}")
   endforeach()
 
+  if(NOT output)
+    add_custom_target(${name} DEPENDS ${objects})
+    return()
+  endif()
   get_filename_component(runtime "${TREADLE_SYCL_COMPILER}/../../lib" ABSOLUTE)
   add_custom_command(
     OUTPUT "${output}"

@@ -8,6 +8,7 @@
 
 #include "benchdnn/reader.hpp"
 #include "engines.hpp"
+#include "judge.hpp"
 #include "trial.hpp"
 
 namespace treadle::test {
@@ -24,15 +25,17 @@ class Problems : public OnEachEngine {
       EXPECT_EQ(problem.skip + problem.unsupported, "") << problem.line;
       for (const std::string& name : tested_entries().exclude)
         problem.plan_options.exclude.push_back(name);
-      for (const std::string& name : accepting(problem)) {
-        problem.plan_options.only = {name};
-        for (const cli::TrialOptions& options : variants) {
+      const std::vector<std::string> names = accepting(problem);
+      for (const cli::TrialOptions& options : variants) {
+        cli::Expected expected;
+        for (const std::string& name : names) {
+          problem.plan_options.only = {name};
           const cli::Trial trial(problem, stream(), options);
-          EXPECT_EQ(trial.check().failure, "")
+          EXPECT_EQ(trial.check(&expected).failure, "")
               << name << " --misalign=" << options.misalignment
               << (options.special_values ? " --special " : " ") << problem.line;
+          ran.insert(name.substr(name.find(':') + 1));
         }
-        ran.insert(name.substr(name.find(':') + 1));
       }
     }
     return ran;

@@ -39,26 +39,24 @@ if(TREADLE_CUDA)
   set_target_properties(treadle_cuda PROPERTIES INSTALL_RPATH "$ORIGIN")
 endif()
 
-function(treadle_sycl_engine name folder)
+function(treadle_sycl_engine name output)
   file(GLOB runtime CONFIGURE_DEPENDS sycl/*.cpp)
-  file(MAKE_DIRECTORY "${folder}")
   treadle_add_sycl(
-    ${name} "${folder}/libtreadle_sycl.so"
+    ${name} "${output}"
     SOURCES ${runtime} ${kernels}
     COMPILE -I${CMAKE_CURRENT_SOURCE_DIR}/sycl
     LINK -shared -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
     LIBRARIES treadle_internal treadle)
 endfunction()
 
-# The same engine for another device, as a part of the target `sycl_targets` alone.
+# Compiles the same kernels for another device. Linking would take three times as long, and ROCm.
 function(treadle_sycl_target TREADLE_SYCL_TARGETS TREADLE_SYCL_FLAGS)
-  treadle_sycl_engine(${TREADLE_SYCL_TARGETS} "${PROJECT_BINARY_DIR}/${TREADLE_SYCL_TARGETS}")
-  set_target_properties(${TREADLE_SYCL_TARGETS} PROPERTIES EXCLUDE_FROM_ALL ON)
+  treadle_sycl_engine(${TREADLE_SYCL_TARGETS} "")
   add_dependencies(sycl_targets ${TREADLE_SYCL_TARGETS})
 endfunction()
 
 if(TREADLE_SYCL_COMPILER)
-  treadle_sycl_engine(treadle_sycl "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  treadle_sycl_engine(treadle_sycl "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libtreadle_sycl.so")
   if(TREADLE_SYCL_CUDA_PATH)
     add_custom_target(sycl_targets)
     treadle_sycl_target(nvidia_gpu_sm_90 "--cuda-path=${TREADLE_SYCL_CUDA_PATH}")
