@@ -29,7 +29,8 @@ nb::list to_python(const detail::Arguments& arguments) {
   nb::list all;
   for (const detail::Argument& argument : arguments) {
     const bool used = argument.use != detail::Use::none;
-    all.append(nb::make_tuple(argument.label(), used ? to_python(argument.desc) : nb::none()));
+    all.append(
+        nb::make_tuple(argument.label(), used ? nb::object(to_python(argument.desc)) : nb::none()));
   }
   return all;
 }
