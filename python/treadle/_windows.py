@@ -130,6 +130,19 @@ def resampling_backward(
     )
 
 
+def _lrn_members(
+    size: int, alg: LrnAlg, alpha: float, beta: float, k: float, full_window: bool
+) -> dict[str, Any]:
+    return {
+        "size": size,
+        "alg": alg,
+        "alpha": alpha,
+        "beta": beta,
+        "k": k,
+        "full_window": full_window,
+    }
+
+
 def lrn(
     src: Array,
     size: int = 5,
@@ -142,14 +155,7 @@ def lrn(
     **output: Unpack[Output],
 ) -> Array:
     """src * (k + alpha / n * the sum of src^2 over a window of n)^-beta"""
-    members = {
-        "size": size,
-        "alg": alg,
-        "alpha": alpha,
-        "beta": beta,
-        "k": k,
-        "full_window": full_window,
-    }
+    members = _lrn_members(size, alg, alpha, beta, k, full_window)
     return forward("lrn", {"src": src}, members, **output)
 
 
@@ -166,13 +172,6 @@ def lrn_backward(
     out: Array | None = None,
 ) -> Array:
     """The gradient of `lrn`."""
-    members = {
-        "size": size,
-        "alg": alg,
-        "alpha": alpha,
-        "beta": beta,
-        "k": k,
-        "full_window": full_window,
-    }
+    members = _lrn_members(size, alg, alpha, beta, k, full_window)
     inputs = {"diff_dst": diff_dst, "src": src}
     return call("lrn_backward", inputs, {"diff_src": out_or(out)}, members)
