@@ -10,8 +10,6 @@
 #include <functional>
 #include <thread>
 
-#include "../sanitizers.hpp"
-
 namespace {
 
 using namespace dnnl;
@@ -382,7 +380,9 @@ class DropInSettings : public testing::Test {
 }
 
 TEST_F(DropInSettings, OmpNumThreadsIsHonoured) {
-  if (treadle::test::is_sanitized) GTEST_SKIP() << "a sanitizer may have a thread of its own";
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer has a thread of its own";
+#endif
   EXPECT_EXIT(exit_with_thread_count("1"), testing::ExitedWithCode(1), "");
   EXPECT_EXIT(exit_with_thread_count("5,2"), testing::ExitedWithCode(5), "");
 }
