@@ -37,6 +37,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 
 include(cmake/Companions.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Precompile.cmake)
 include(cmake/Sycl.cmake)
 
 if(TREADLE_CUDA)

@@ -23,6 +23,7 @@ target_include_directories(
   treadle_internal SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_include_directories(
   treadle_internal SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+treadle_precompile(treadle_internal <core/choose.hpp> <core/operation.hpp> <ops/common.hpp>)
 
 # <treadle/convert.hpp> needs no library.
 add_library(treadle_convert INTERFACE)
@@ -55,6 +56,7 @@ set_target_properties(treadle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 set(scheduled "$<AND:$<CXX_COMPILER_ID:GNU>,$<NOT:$<CONFIG:Sanitized>>>")
 set_source_files_properties(
   ${cpu_kernels} PROPERTIES COMPILE_OPTIONS "$<${scheduled}:-fschedule-insns;-fsched-pressure;-fpeel-loops;-fno-tree-slp-vectorize>")
+treadle_precompile(treadle <core/map_problem.hpp> <cpu/device.hpp> <cpu/evaluator.hpp>)
 treadle_carry(treadle hwy::hwy)
 
 add_subdirectory(gpu)

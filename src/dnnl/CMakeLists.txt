@@ -69,6 +69,7 @@ set_target_properties(
              INSTALL_RPATH "$ORIGIN/..")
 # Most of it runs once for a descriptor, and builds in half the time so.
 target_compile_options(treadle_dnnl PRIVATE -O1)
+treadle_precompile(treadle_dnnl <oneapi/dnnl/dnnl_debug.h> request.hpp)
 install(TARGETS treadle_dnnl LIBRARY DESTINATION lib/dnnl)
 
 if(TREADLE_SYCL_COMPILER)
