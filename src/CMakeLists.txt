@@ -3,7 +3,7 @@ file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp)
 list(FILTER cpu EXCLUDE REGEX "/threads.cpp$")
 file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/*_kernels.cpp)
 # A contraction's tiles fill the registers, which leaves no room to schedule.
-list(FILTER cpu_kernels EXCLUDE REGEX "/contraction_kernels.cpp$")
+list(FILTER cpu_kernels EXCLUDE REGEX "/contraction_[a-z_]*.cpp$")
 
 # What the library, the GPU engines, the command and the tests each link for themselves, so that
 # libtreadle.so exports only the public API.

@@ -45,10 +45,11 @@ struct Machine {
   ContractionKernels kernels;
   std::int64_t cache_bytes;  ///< A core's second level.
   int threads;
+  std::int64_t target;  ///< Highway's.
 };
 
 inline Machine machine_of(const CpuDevice& device) {
-  return {device.contraction, device.core_cache_bytes, device.threads.count()};
+  return {device.contraction, device.core_cache_bytes, device.threads.count(), device.target};
 }
 
 /// A task takes a block of rows by columns through its chunks of terms. Only the blocks depend on

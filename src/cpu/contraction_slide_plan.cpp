@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 namespace treadle::detail::cpu::gemm {
 namespace {
@@ -54,9 +55,36 @@ Overlap overlap_of(const Extents& patch, const Extent& step) {
   return {};
 }
 
+/// The guard bit of the field that a step moves, or 0.
+Position field_of(Bounds bounds, Position step) {
+  const Position above = step == 0 ? 0 : bounds.guards & ~(std::bit_floor(step) - 1);
+  return above & ~(above - 1);
+}
+
+StencilKernel choose_stencil(const Machine& machine, const ContractionProblem& problem,
+                             const Product& product, const SlidePlan& plan) {
+  if (plan.spread != Spread::own) return nullptr;
+  const Overlap across = overlap_of(plan.patch, plan.pixels[0]);
+  // All tracks must enter and leave the tensor at the same pixels.
+  const Position along = field_of(product.bounds, plan.pixels[0].position);
+  for (std::size_t axis = 1; axis < plan.patch.size(); ++axis) {
+    const Extent& tap = plan.patch[axis];
+    if (axis != across.axis && tap.size > 1 && along != 0 &&
+        field_of(product.bounds, tap.position) == along) {
+      return nullptr;
+    }
+  }
+  const std::int64_t taps = plan.patch[across.axis].size;
+  return stencil_kernel(machine.target, {count(plan.patch) / taps, taps, across.period},
+                        problem.form == Form::weights);
+}
+
 void list_tracks(SlidePlan& plan) {
   const Extents& patch = plan.patch;
-  const Overlap across = overlap_of(patch, plan.pixels[0]);
+  Overlap across = overlap_of(patch, plan.pixels[0]);
+  // Without a stencil, each phase of the stride is a track of its own.
+  plan.stride = plan.stencil != nullptr ? std::exchange(across.period, 1) : 1;
+  plan.track_step = plan.stride == 1 ? plan.pixels[0] : patch[across.axis];
   Overlap down = overlap_of(patch, plan.pixels[1]);
   if (down.axis == across.axis) down = {};
   // The tracks' first taps, and where among tracks and terms a step along each axis leads.
@@ -163,15 +191,19 @@ SlidePlan choose_slides(const Machine& machine, const ContractionProblem& proble
   plan.spread = choose_spread(machine.kernels, problem).value_or(Spread::own);
   plan.pixels = pixels_of(problem, product);
   plan.patch = patch_of(problem, product).value_or(Extents{});
+  plan.stencil = choose_stencil(machine, problem, product, plan);
   list_tracks(plan);
   if (problem.form != Form::weights && product.b.type == DType::f32) {
     plan.dense_terms = order_if_dense(plan.patch);
   }
 
-  // A band's weights, and what a stripe's tracks meet, share the first-level cache.
-  constexpr std::int64_t band_weights = 3072;
-  constexpr std::int64_t stripe_words = 6144;
-  constexpr std::int64_t widest_band = 256;
+  // A band's weights, and what a stripe's tracks meet, share the first-level cache. A stencil reads
+  // each once for a line, so the second will do.
+  const bool has_stencil = plan.stencil != nullptr;
+  const std::int64_t band_weights = has_stencil ? 12800 : 3072;
+  const std::int64_t stripe_words = has_stencil ? 49152 : 6144;
+  // Few pixels make few parts, and the threads then need bands to share.
+  const std::int64_t widest_band = has_stencil && count(plan.pixels) >= 128 ? 512 : 256;
   const std::int64_t terms = count(plan.patch);
   const std::int64_t group = product.columns.size;
   plan.columns = problem.groups * group;
@@ -183,7 +215,8 @@ SlidePlan choose_slides(const Machine& machine, const ContractionProblem& proble
   const std::int64_t width = plan.pixels[0].size;
   const std::int64_t channels = plan.band / group * plan.patch[0].size;
   const std::int64_t tile = width % 7 == 0 ? 7 : tallest_tile;
-  const std::int64_t tiles = stripe_words / (std::ssize(plan.tracks) * channels + plan.band) / tile;
+  const std::int64_t tiles =
+      stripe_words / (std::ssize(plan.tracks) * plan.stride * channels + plan.band) / tile;
   plan.stripe = even_part(width, std::clamp<std::int64_t>(tiles, 1, 16) * tile, tile);
   plan.lines = count(plan.pixels) / width;
   plan.parts = choose_parts(machine, problem, plan, terms);

@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "cpu/contraction_plan.hpp"
+#include "cpu/contraction_stencil_kernels.hpp"
 
 namespace treadle::detail::cpu::gemm {
 
-/// Taps of which each meets, for one pixel, what the one before meets for the next.
+/// Taps that meet pixels of one row, each the pixel after that of the tap before.
 struct Track {
   Extent first;
   std::int64_t term;  ///< The number of its first tap's first channel, in the patch.
@@ -23,7 +24,12 @@ struct SlidePlan {
   Spread spread;
   Extents pixels;
   Extents patch;  ///< A group's channels, and then the taps.
+  /// If there is one, it takes the place of the sliding kernel.
+  StencilKernel stencil;
   std::vector<Track> tracks;
+  /// From one of a track's pixels to the next, and how many of those steps lie between two rows.
+  Extent track_step;
+  std::int64_t stride;
   /// Terms from a track's tap to its next.
   std::int64_t tap_terms;
   /// A track meets what so many tracks later met for the line before. It may be 0.
@@ -39,6 +45,10 @@ struct SlidePlan {
   /// Tasks that share a band. Their number depends on the threads only where each has its own sums.
   std::int64_t parts;
 
+  /// The pixels that so many rows meet on a track.
+  std::int64_t length(const Track& track, std::int64_t rows) const {
+    return (rows - 1) * stride + track.taps;
+  }
   std::int64_t all_lines() const { return lines * divide_up(pixels[0].size, stripe); }
 };
 

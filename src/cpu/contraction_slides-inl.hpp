@@ -15,9 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
 
-/// The baseline's shuffles are too slow, and its few registers gain nothing from tall tiles.
-inline constexpr bool is_baseline = lanes == 4;
-
 /// Where one vector of columns finds its channels in a pixel.
 template <Spread S>
 class Channels {

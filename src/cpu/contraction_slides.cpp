@@ -7,58 +7,11 @@
 
 #include "cpu/contraction_epilogue.hpp"
 #include "cpu/contraction_factors.hpp"
+#include "cpu/contraction_pixels.hpp"
 #include "cpu/contraction_slide_plan.hpp"
 
 namespace treadle::detail::cpu::gemm {
 namespace {
-
-/// A track's pixels as the kernels read them.
-struct PixelList {
-  /// Where the first lies or would lie, and those that do lie inside the tensor.
-  struct Key {
-    std::uintptr_t address = 0;
-    std::int64_t first = 0;
-    std::int64_t end = 0;
-    friend bool operator==(const Key&, const Key&) = default;
-  };
-
-  Key key;
-  std::uintptr_t* pixels;
-  float* copy;
-};
-
-/// One band of a factor's channels. Pixels are listed where they are, or else copied as f32.
-struct PixelSource {
-  ContractionKernels::Convert convert;
-  std::int32_t zero_point;
-  int size;
-  std::uintptr_t address;
-  // In elements.
-  std::int64_t step;
-  std::int64_t stride;
-  std::int64_t channels;
-  std::int64_t pitch;  ///< What the kernel reads of each pixel.
-  /// A pixel that starts before this can be read in place.
-  std::uintptr_t limit;
-
-  bool is_in_place() const { return limit != 0; }
-
-  void list(PixelList& list, std::int64_t length, const float* zeros) const {
-    const auto [start, first, end] = list.key;
-    std::uintptr_t pixel = start + first * step * size;
-    std::int64_t bytes = step * size;
-    if (pixel + (end - first - 1) * bytes >= limit) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the track may start outside the tensor.
-      convert({reinterpret_cast<const std::byte*>(pixel), step, stride,
-               reinterpret_cast<std::byte*>(list.copy), pitch, end - first, channels, zero_point});
-      pixel = reinterpret_cast<std::uintptr_t>(list.copy);
-      bytes = pitch * word_bytes;
-    }
-    std::uintptr_t* out = std::fill_n(list.pixels, first, reinterpret_cast<std::uintptr_t>(zeros));
-    for (std::int64_t left = end - first; left > 0; --left, pixel += bytes) *out++ = pixel;
-    std::fill_n(out, length - end, reinterpret_cast<std::uintptr_t>(zeros));
-  }
-};
 
 /// 0 if the tensor has gaps, or runs backwards.
 std::size_t dense_bytes(const TensorDesc& desc) {
@@ -77,6 +30,9 @@ class SlideRun {
         slide_(device.contraction.slide(plan_.spread, of_weights_)),
         dense_bytes_{dense_bytes(problem.desc(problem.a.slot)),
                      dense_bytes(problem.desc(problem.b.slot))},
+        // A stencil is slowed by asking for what the last-level cache holds.
+        asks_ahead_(plan_.stencil == nullptr ||
+                    device.should_stream(2 * bytes_moved(problem.tensors))),
         terms_(count(plan_.patch)),
         pitch_(plan_.band <= cache_line / word_bytes ? round_up(plan_.band, lanes())
                                                      : odd_lines(plan_.band)) {
@@ -90,10 +46,20 @@ class SlideRun {
   }
 
   void run(const Call& call, ZeroPoints zero_points) const {
-    device_.threads.run(plan_.bands * plan_.parts,
-                        [&](std::int64_t task) { sum_part(call, task, zero_points); });
+    // A thread's tasks cover whole pixels, or its prefetcher would take the others' cache lines.
+    device_.threads.run(plan_.bands * plan_.parts, [&](std::int64_t task) {
+      sum_part(call, zero_points, task % plan_.bands, task / plan_.bands, plan_.parts);
+    });
     if (!of_weights_ || plan_.parts == 1) return;
     device_.threads.run(plan_.bands, [&](std::int64_t band) { join_parts(call, band); });
+  }
+
+  /// On this thread, and not for the gradient of weights.
+  void run_part(const Call& call, ZeroPoints zero_points, std::int64_t part,
+                std::int64_t parts) const {
+    for (std::int64_t band = 0; band < plan_.bands; ++band) {
+      sum_part(call, zero_points, band, part, parts);
+    }
   }
 
  private:
@@ -165,7 +131,7 @@ class SlideRun {
         zero_point,
         size,
         start + (factor.offset + block.column / group * product_.batch[0].*member) * size,
-        plan_.pixels[0].*member,
+        is_a ? plan_.track_step.a : plan_.pixels[0].b,
         is_a || channels == 1 ? 1 : column_step().value_or(0),
         channels,
         is_a && plan_.spread == Spread::broadcast ? channels : round_up(channels, lanes()),
@@ -182,34 +148,65 @@ class SlideRun {
 
   void start_lists(const PixelSource& a, Memory& memory) const {
     const std::size_t lists = plan_.tracks.size() + 1;
-    const std::int64_t length = plan_.stripe + (lists == 1 ? 0 : plan_.tracks[0].taps - 1);
+    const std::int64_t length =
+        lists == 1 ? plan_.stripe : plan_.length(plan_.tracks[0], plan_.stripe);
     const std::int64_t floats = (lists - 1) * length * a.pitch + plan_.stripe * pitch_;
     auto* copies = reinterpret_cast<float*>(memory.copies.take(floats * word_bytes));
     memory.pixels.resize(lists * length);
     memory.lists.resize(lists);
     for (std::size_t i = 0; i < lists; ++i) {
-      memory.lists[i] = {{}, &memory.pixels[i * length], copies + i * length * a.pitch};
+      memory.lists[i] = {{}, {}, &memory.pixels[i * length], copies + i * length * a.pitch};
     }
   }
 
-  /// Lists the stretches of the line that starts at `pixel`, without the tracks that miss a.
-  void list_stretches(const PixelSource& a, const Extent& pixel, const float* zeros, float* weights,
-                      Memory& memory, Slides& slides) const {
+  /// Finds a track's pixels for the line that starts at `pixel`. Null if it misses a.
+  const PixelList* fetch_track(const PixelSource& a, const Extent& pixel, std::size_t number,
+                               std::int64_t rows, const float* zeros, Memory& memory) const {
+    const Track& track = plan_.tracks[number];
+    PixelList* list = &memory.lists[number];
+    const std::int64_t length = plan_.length(track, rows);
+    PixelList::Key key{a.address + (pixel.a + track.first.a) * a.size, 0, length};
+    clip(product_.bounds, product_.origin + pixel.position + track.first.position,
+         plan_.track_step.position, key.first, key.end);
+    if (key.first == key.end) return nullptr;
+    if (!track.is_fresh && list[plan_.shift].key == key) {
+      std::swap(*list, list[plan_.shift]);
+    } else {
+      a.fetch(key, *list);
+      if (plan_.stencil == nullptr) list->spell_out(length, zeros);
+    }
+    return list;
+  }
+
+  void run_stencil(const PixelSource& a, const Extent& pixel, const float* zeros, float* weights,
+                   Memory& memory, const Slides& slides) const {
+    Stencil stencil{};
+    for (std::size_t i = 0; i < plan_.tracks.size(); ++i) {
+      stencil.weights[i] = weights + plan_.tracks[i].term * pitch_;
+      if (const PixelList* list = fetch_track(a, pixel, i, slides.row_count, zeros, memory)) {
+        stencil.tracks[i] = list->inside;
+        stencil.first = list->key.first;
+        stencil.end = list->key.end;
+      } else {
+        stencil.tracks[i] = {reinterpret_cast<std::uintptr_t>(zeros), 0};
+        if (of_weights_) stencil.weights[i] = nullptr;
+      }
+    }
+    stencil.gradients = memory.lists.back().inside;
+    stencil.out_step = epilogue_.is_direct() ? plan_.pixels[0].dst : sums_pitch(slides.columns);
+    stencil.ahead = asks_ahead_ && a.is_in_place() ? next_line().a * word_bytes : 0;
+    plan_.stencil(slides, stencil);
+  }
+
+  /// The stretches leave out the tracks that miss a.
+  void run_stretches(const PixelSource& a, const Extent& pixel, const float* zeros, float* weights,
+                     Memory& memory, Slides& slides) const {
     const std::int64_t ahead = a.is_in_place() ? next_line().a * word_bytes : 0;
+    if (of_weights_) memory.lists.back().spell_out(slides.row_count, zeros);
     memory.stretches.clear();
     for (std::size_t i = 0; const Track& track : plan_.tracks) {
-      PixelList* list = &memory.lists[i++];
-      const std::int64_t length = slides.row_count + track.taps - 1;
-      PixelList::Key key{a.address + (pixel.a + track.first.a) * a.size, 0, length};
-      clip(product_.bounds, product_.origin + pixel.position + track.first.position,
-           plan_.pixels[0].position, key.first, key.end);
-      if (key.first == key.end) continue;
-      if (!track.is_fresh && list[plan_.shift].key == key) {
-        std::swap(*list, list[plan_.shift]);
-      } else {
-        list->key = key;
-        a.list(*list, length, zeros);
-      }
+      const PixelList* list = fetch_track(a, pixel, i++, slides.row_count, zeros, memory);
+      if (list == nullptr) continue;
       for (std::int64_t tap = 0, taps = 0; tap < track.taps; tap += taps) {
         // A single tap would share no loads.
         taps = track.taps - tap == 4 ? 2 : std::min<std::int64_t>(track.taps - tap, widest_stretch);
@@ -219,6 +216,7 @@ class SlideRun {
       }
     }
     slides.stretches = memory.stretches;
+    slide_(slides);
   }
 
   /// What leads from a line to the one that usually follows it.
@@ -231,22 +229,23 @@ class SlideRun {
   void aim(const Call& call, const Block& block, Memory& memory, Slides& slides) const {
     memory.rows.resize(plan_.stripe);
     for (std::int64_t i = 0; i < plan_.stripe; ++i) {
-      memory.rows[i] = {0, i * sums_pitch(block), i * plan_.pixels[0].dst};
+      memory.rows[i] = {0, i * sums_pitch(block.columns), i * plan_.pixels[0].dst};
     }
     slides.rows = memory.rows.data();
     slides.out = reinterpret_cast<float*>(memory.sums.take(plan_.stripe * pitch_ * word_bytes));
     epilogue_.aim(call, block, 0, slides);
-    slides.out_ahead = epilogue_.is_direct() ? next_line().dst : 0;
+    slides.out_ahead = asks_ahead_ && epilogue_.is_direct() ? next_line().dst : 0;
   }
 
   /// Without gaps, the epilogue takes many rows at a time.
-  std::int64_t sums_pitch(const Block& block) const {
-    return plan_.bands == 1 ? block.columns : pitch_;
+  std::int64_t sums_pitch(std::int64_t columns) const {
+    return plan_.bands == 1 ? columns : pitch_;
   }
 
-  void sum_part(const Call& call, std::int64_t task, ZeroPoints zero_points) const {
+  void sum_part(const Call& call, ZeroPoints zero_points, std::int64_t band, std::int64_t part,
+                std::int64_t parts) const {
     thread_local Memory memory;
-    Block block = block_of(task / plan_.parts);
+    Block block = block_of(band);
     const PixelSource a = source_of(call, block, true, zero_points[0]);
     const PixelSource gradients = of_weights_ ? source_of(call, block, false, 0) : PixelSource{};
     auto* zeros = reinterpret_cast<float*>(memory.zeros.take(a.pitch * word_bytes));
@@ -260,10 +259,10 @@ class SlideRun {
     start.tap_step = plan_.tap_terms * pitch_;
     float* weights = nullptr;
     if (of_weights_) {
-      weights = call.scratch_at<float>(0) + task * slab();
+      weights = call.scratch_at<float>(0) + (band * plan_.parts + part) * slab();
       std::fill_n(weights, slab(), 0.0F);
       start.gradients = memory.lists.back().pixels;
-      start.out_ahead = gradients.is_in_place() ? next_line().b : 0;
+      start.out_ahead = asks_ahead_ && gradients.is_in_place() ? next_line().b : 0;
     } else {
       weights = reinterpret_cast<float*>(memory.weights.take(terms_ * pitch_ * word_bytes));
       copy_weights(call, block, zero_points[1], weights);
@@ -272,36 +271,41 @@ class SlideRun {
 
     Slides slides = start;
     const std::int64_t width = plan_.pixels[0].size;
-    const std::int64_t part = task % plan_.parts;
-    const std::int64_t first = plan_.all_lines() * part / plan_.parts;
+    const std::int64_t first = plan_.all_lines() * part / parts;
     std::int64_t line = first % plan_.lines;
     std::int64_t x = first / plan_.lines * plan_.stripe;
-    for (std::int64_t left = plan_.all_lines() * (part + 1) / plan_.parts - first; left > 0;
-         --left) {
-      const Extent pixel =
-          part_of({offsets(std::span(plan_.pixels).subspan(1), line), 0, 0}, plan_.pixels[0], x, x)
-              .first;
+    Extent pixel;
+    for (std::int64_t left = plan_.all_lines() * (part + 1) / parts - first; left > 0; --left) {
+      // `offsets` divides, which costs as much as a short line, so it only starts each plane.
+      if (--pixel.size > 0) {
+        const Extent& down = plan_.pixels[1];
+        pixel = {pixel.size, pixel.a + down.a, pixel.b + down.b, pixel.dst + down.dst,
+                 pixel.position + down.position};
+      } else {
+        const Extent start = offsets(std::span(plan_.pixels).subspan(1), line);
+        pixel = part_of({start, 0, 0}, plan_.pixels[0], x, x).first;
+        pixel.size = start.size;
+      }
       slides.row_count = static_cast<int>(std::min(plan_.stripe, width - x));
-      list_stretches(a, pixel, zeros, weights, memory, slides);
       if (of_weights_) {
-        PixelList& list = memory.lists.back();
-        list.key = {gradients.address + pixel.b * gradients.size, 0, slides.row_count};
-        gradients.list(list, slides.row_count, zeros);
+        gradients.fetch({gradients.address + pixel.b * gradients.size, 0, slides.row_count},
+                        memory.lists.back());
       } else {
         if (epilogue_.is_direct()) slides.out = start.out + pixel.dst;
         if (start.addend != nullptr) slides.addend = start.addend + pixel.dst;
       }
-      slide_(slides);
+      plan_.stencil != nullptr ? run_stencil(a, pixel, zeros, weights, memory, slides)
+                               : run_stretches(a, pixel, zeros, weights, memory, slides);
       if (!of_weights_ && !epilogue_.is_direct()) {
         epilogue_.finish(call, {0, line * width + x, slides.row_count, block.column, block.columns},
-                         {slides.out, sums_pitch(block)});
+                         {slides.out, sums_pitch(block.columns)});
       }
       if (++line < plan_.lines) continue;
       line = 0;
       x += plan_.stripe;
       for (PixelList& list : memory.lists) list.key = {};
     }
-    if (of_weights_ && plan_.parts == 1) join_parts(call, task);
+    if (of_weights_ && plan_.parts == 1) join_parts(call, band);
   }
 
   void join_parts(const Call& call, std::int64_t band) const {
@@ -320,6 +324,7 @@ class SlideRun {
   ProductEpilogue epilogue_;
   ContractionKernels::Slide slide_;
   std::array<std::size_t, 2> dense_bytes_;
+  bool asks_ahead_;
   std::int64_t terms_;
   std::int64_t pitch_;                // Of the weights' copy, from a term to the next.
   std::vector<std::int32_t> places_;  // Of the plan's dense terms, in that copy.
@@ -329,7 +334,8 @@ class SlideRoutine final : public Routine {
  public:
   SlideRoutine(const CpuDevice& device, const ContractionProblem& problem,
                const std::vector<Product>& products)
-      : factors_{problem.a, problem.b},
+      : threads_(device.threads),
+        factors_{problem.a, problem.b},
         tensors_{problem.desc(problem.a.slot), problem.desc(problem.b.slot)} {
     std::size_t most = 0;
     runs_.reserve(products.size());
@@ -349,6 +355,11 @@ class SlideRoutine final : public Routine {
       most = std::max(most, wide_->scratch_bytes());
     }
     reserve(most);
+    if (runs_.size() > 1 && problem.form != ContractionProblem::Form::weights) {
+      const std::size_t bytes = problem.desc(products[0].dst.slot).bytes();
+      shared_parts_ = std::min(static_cast<std::int64_t>(bytes) / (device.core_cache_bytes / 4),
+                               count(products[0].rows) / products[0].rows[0].size);
+    }
   }
 
   void run(const Call& call) const override {
@@ -359,7 +370,14 @@ class SlideRoutine final : public Routine {
       return wide_->run(call);
     }
     if (bias_gradient_) bias_gradient_->run(call);
-    for (const SlideRun& product : runs_) product.run(call, zero_points);
+    if (shared_parts_ < std::int64_t{4} * threads_.count()) {
+      for (const SlideRun& product : runs_) product.run(call, zero_points);
+      return;
+    }
+    threads_.run(shared_parts_, [&](std::int64_t part) {
+      for (const SlideRun& product : runs_)
+        product.run_part(call, zero_points, part, shared_parts_);
+    });
   }
 
  private:
@@ -375,10 +393,14 @@ class SlideRoutine final : public Routine {
     return most;
   }
 
+  const Threads& threads_;
   std::array<Factor, 2> factors_;
   std::array<TensorDesc, 2> tensors_;
   std::int64_t terms_ = 0;
   std::vector<SlideRun> runs_;
+  /// The phases of a stride write neighbouring pixels, so they take turns on parts that stay
+  /// cached.
+  std::int64_t shared_parts_ = 0;
   std::unique_ptr<Routine> bias_gradient_;
   /// For the calls whose sums of integers f32 might not hold.
   std::unique_ptr<Routine> wide_;

@@ -19,6 +19,8 @@ using namespace cpu::HWY_NAMESPACE;
 
 inline constexpr int lanes = Real::lanes;
 inline constexpr bool is_avx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+/// The baseline's shuffles are too slow, and its few registers gain nothing from large tiles.
+inline constexpr bool is_baseline = lanes == 4;
 
 using Floats = hn::Vec<FloatTag>;
 
