@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "core/element.hpp"
 #include "cpu/norm_tiles.hpp"
 
 namespace treadle::detail::cpu {
@@ -211,21 +210,18 @@ class GroupNormBackwardRoutine final : public Routine {
   void write_parameters(const Call& call) const {
     const std::int64_t channels = tiling_.channels;
     const std::int64_t length = std::max<std::int64_t>(granule, (1 << 15) / batches_);
-    const auto put = [&](int slot, std::int64_t channel, double value) {
-      if (auto* data = call.get<std::byte>(slot)) {
-        detail::write(data + channel * size_of(parameter_type_), parameter_type_, value);
-      }
-    };
     threads_.run(divide_up(channels, length), [&](std::int64_t task) {
       Sums* total = call.scratch_at<Sums>(0);
       const std::int64_t end = std::min(channels, (task + 1) * length);
       for (std::int64_t batch = 1; batch < batches_; ++batch) {
         for (std::int64_t c = task * length; c < end; ++c) total[c] += total[batch * channels + c];
       }
-      for (std::int64_t c = task * length; c < end; ++c) {
-        put(slots_.diff_shift, c, total[c].first);
-        put(slots_.diff_scale, c, total[c].second);
-      }
+      const auto put = [&](int slot, double Sums::* sum) {
+        store_parameter(writer_.blocks(), call.get<std::byte>(slot), parameter_type_, task * length,
+                        end, [&](std::int64_t c) { return total[c].*sum; });
+      };
+      put(slots_.diff_shift, &Sums::first);
+      put(slots_.diff_scale, &Sums::second);
     });
   }
 

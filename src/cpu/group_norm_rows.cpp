@@ -6,7 +6,6 @@
 #include <optional>
 #include <vector>
 
-#include "core/element.hpp"
 #include "cpu/direct_lines.hpp"
 #include "cpu/norm_tiles.hpp"
 #include "cpu/short_group_kernels.hpp"
@@ -78,9 +77,8 @@ class GroupRowsRoutine final : public Routine {
         const float* own = sums_of(call, task, output);
         for (std::int64_t c = 0; c < shape_.channels; ++c) totals[c] += own[c];
       }
-      for (std::int64_t c = 0; c < shape_.channels; ++c) {
-        write(data + c * size_of(parameter_type_), parameter_type_, totals[c]);
-      }
+      store_parameter(device_.map.narrow, data, parameter_type_, 0, shape_.channels,
+                      [&](std::int64_t c) { return totals[c]; });
     });
   }
 

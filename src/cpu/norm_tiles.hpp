@@ -146,5 +146,19 @@ class NormWriter {
 /// Loads `count` of a scale or shift from `first` on, or `absent` if there is none.
 void load_parameter(const BlockKernels<float>& kernels, const std::byte* data, DType type,
                     std::int64_t first, std::int64_t count, float absent, float* out);
+/// Stores `value_of(channel)`, a double, for a range of a parameter's gradient, if `data` is given.
+template <class ValueOf>
+void store_parameter(const BlockKernels<float>& kernels, std::byte* data, DType type,
+                     std::int64_t first, std::int64_t end, const ValueOf& value_of) {
+  if (data == nullptr) return;
+  const auto store = kernels.store(type, {});
+  BlockBuffer<float> block{};
+  for (; first < end; first += block_size) {
+    const std::int64_t count = std::min(block_size, end - first);
+    for (std::int64_t i = 0; i < count; ++i)
+      block.values[i] = static_cast<float>(value_of(first + i));
+    store(block.values, data + first * size_of(type), count, {});
+  }
+}
 
 }  // namespace treadle::detail::cpu

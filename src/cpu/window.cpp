@@ -36,14 +36,14 @@ void merge_whole_axes(window::Shape& shape) {
 
 class TiledWindow final : public Routine {
  public:
-  TiledWindow(const CpuDevice& device, const WindowProblem& problem, Program epilogue,
+  TiledWindow(const CpuDevice& device, const WindowProblem& problem, BoxWriter dst,
               const FoldPlan& plan, const window::Tile& tile)
       : device_(device),
         plan_(plan),
         walk_(device, plan, tile),
         src_(problem.access(problem.src)),
         indices_(problem.access(problem.indices)),
-        dst_(device, std::move(epilogue), plan.shape, bytes_moved(problem.tensors)) {
+        dst_(std::move(dst)) {
     if (plan.fold != Fold::max_and_index) return;
     index_store_.emplace(device,
                          plain_store(indices_.slot, indices_.type, plan.shape.output_count()),
@@ -116,13 +116,15 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
+  BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
+                bytes_moved(problem.tensors));
   plan.choose_shortcut();
+  plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(
       problem.desc(problem.src).dtype() == DType::f32 &&
       (problem.fold != Fold::select || problem.desc(problem.indices).dtype() == DType::u8));
   if (!tile) return "a window does not fit a tile";
-  return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(layout.epilogue),
-                                       plan, *tile);
+  return std::make_unique<TiledWindow>(device_of(planner), problem, std::move(dst), plan, *tile);
 }
 
 // One output at a time, in double.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 namespace treadle::detail::cpu {
@@ -17,6 +18,20 @@ bool is_contiguous(const Box& box, const BoxPitches& pitches) {
     if (box.count[axis] > 1 && box.pitch(axis) != pitches[axis]) return false;
   }
   return true;
+}
+
+/// Those of some outputs that no edge of the input affects.
+window::Range inner_part(const window::Mapping& axis, std::int64_t start, std::int64_t count) {
+  std::int64_t end = start + count;
+  while (start < end && !window::is_inside(axis, start, 1)) ++start;
+  while (start < end && !window::is_inside(axis, end - 1, 1)) --end;
+  return {start, end - start};
+}
+
+bool is_one_run(const window::Shape& shape, const Tile& tile) {
+  int axis = dimensions - 1;
+  while (axis > 0 && tile.outputs[axis] == shape[axis].outputs()) --axis;
+  return std::all_of(tile.outputs, tile.outputs + axis, [](std::int64_t n) { return n == 1; });
 }
 
 }  // namespace
@@ -129,6 +144,9 @@ bool FoldPlan::holds(const Tile& tile) const {
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
                                           const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
+  // Larger tiles list their taps less often, but the threads need enough of them.
+  const std::int64_t most_unbuffered = std::clamp<std::int64_t>(
+      shape.output_count() / 128, most_tile_outputs, 8 * most_tile_outputs);
   const auto choose = [&](std::int64_t least_rows = 1) {
     // Loops that go once over their outputs don't need them in the first-level cache.
     const int most = in_place || lanes_first ? most_tile_outputs : most_tile_outputs / 2;
@@ -137,8 +155,10 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
         tile.outputs[height] = least_rows;
         tile.inputs[height] = window::span(shape[height], least_rows);
       }
-      return tile.output_rows() * tile.output_row_size() <= most && holds(tile) &&
-             (!also || also(tile));
+      const bool is_unbuffered = writes_in_place && in_place && wide && is_one_run(shape, tile);
+      return tile.output_rows() * tile.output_row_size() <=
+                 (is_unbuffered ? most_unbuffered : most) &&
+             holds(tile) && (!also || also(tile));
     };
     // What is read in place twice comes from the cache, and long runs matter more.
     return window::choose_tile(
@@ -263,12 +283,29 @@ void TileFolder::group_rows() {
 
 void TileFolder::list_columns() {
   const window::Source source{in_, pitches_.data()};
+  const window::Mapping& along = plan_.shape[width];
+  const std::int64_t period = window::period(along);
+  const window::Range inside = inner_part(along, out_.start[width], out_.count[width]);
+  // A period of outputs leads so far among the inputs.
+  const std::int64_t advance =
+      (along.backward ? along.divisor : along.scale) / std::gcd(along.scale, along.divisor);
   columns_.size = out_.count[width];
-  for (int w = 0, taps = 0; w < columns_.size; ++w) {
-    const auto [count, denominator] = source.list_column(
-        plan_.shape, window::is_indexed(plan_.fold), out_.start[width] + w, columns_.taps + taps);
-    columns_.lines[w] = {taps, count, w * out_.count[channels], denominator};
-    taps += count;
+  for (int w = 0, taps = 0; w < columns_.size; taps += columns_.lines[w++].count) {
+    const std::int64_t position = out_.start[width] + w;
+    const int place = w * out_.count[channels];
+    window::Tap* out = columns_.taps + taps;
+    if (position - period < inside.start || position >= inside.start + inside.count) {
+      const auto [count, denominator] =
+          source.list_column(plan_.shape, window::is_indexed(plan_.fold), position, out);
+      columns_.lines[w] = {taps, count, place, denominator};
+      continue;
+    }
+    // Listing takes several divisions, so inner columns repeat those of the period before.
+    const TapLine earlier = columns_.lines[w - period];
+    for (const window::Tap tap : columns_.taps_of(earlier)) {
+      *out++ = {tap.offset + static_cast<int>(advance) * pitches_[width], tap.value};
+    }
+    columns_.lines[w] = {taps, earlier.count, place, earlier.denominator};
   }
 }
 
@@ -279,9 +316,9 @@ void TileFolder::join_columns() {
   const bool joins = period <= longest_period && !spills();
   int open[longest_period] = {-1, -1, -1, -1};  // The last line of each phase.
   const int count = std::exchange(columns_.size, 0);
-  for (int w = 0; w < count; ++w) {
+  for (int w = 0, phase = 0; w < count; ++w, phase = phase + 1 < period ? phase + 1 : 0) {
     const TapLine line = columns_.lines[w];
-    int& last = open[joins ? w % period : 0];
+    int& last = open[joins ? phase : 0];
     if (joins && last >= 0 && line.count > 0) {
       const TapLine first = columns_.lines[last];
       Repeats& repeats = columns_.repeats[last];

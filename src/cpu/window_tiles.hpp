@@ -74,10 +74,10 @@ class BoxWriter {
   BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
             std::size_t bytes);
 
-  /// The destination, if results are best computed right there.
+  /// Whether results are best computed right in the destination.
+  bool is_direct() const { return plain_ && cached_; }
   float* direct(const Call& call) const {
-    return plain_ && cached_ ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst))
-                             : nullptr;
+    return is_direct() ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) : nullptr;
   }
   /// Where to compute a box as a dense array, with nothing written past it. Null: in a buffer.
   /// Unless the destination is `cached`, the stores there should stream.
@@ -121,6 +121,8 @@ struct FoldPlan {
   WindowKernels kernels;
   NarrowWindowKernels narrow_kernels;
   Shortcut shortcut = Shortcut::none;
+  /// Contiguous tiles need no buffer for their outputs. It is set before `choose_tile`.
+  bool writes_in_place = false;
   window::Shape shape;
   window::Fold fold;
   float initial;
