@@ -117,7 +117,10 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
                       shape[depth].inputs() * shape[height].inputs()),
       has_small_denominators(std::max(window_extent(shape[depth]) * window_extent(shape[height]),
                                       window_extent(shape[width])) <= 6),
-      vector_step(kernels.lanes) {
+      vector_step(kernels.lanes),
+      // Larger tiles list their taps less often, but each thread needs a few tasks.
+      most_unbuffered(std::clamp<std::int64_t>(shape.output_count() / 16 / device.threads.count(),
+                                               most_tile_outputs, 8 * most_tile_outputs)) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
   if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {
@@ -144,9 +147,6 @@ bool FoldPlan::holds(const Tile& tile) const {
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
                                           const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
-  // Larger tiles list their taps less often, but the threads need enough of them.
-  const std::int64_t most_unbuffered = std::clamp<std::int64_t>(
-      shape.output_count() / 128, most_tile_outputs, 8 * most_tile_outputs);
   const auto choose = [&](std::int64_t least_rows = 1) {
     // Loops that go once over their outputs don't need them in the first-level cache.
     const int most = in_place || lanes_first ? most_tile_outputs : most_tile_outputs / 2;

@@ -134,6 +134,7 @@ struct FoldPlan {
   bool in_place = false;
   /// How far apart the vectors of a row start.
   int vector_step;
+  std::int64_t most_unbuffered;  ///< Outputs of a tile that is written in place.
 };
 
 /// A task's tables. They are listed again only when the next box has other taps.
