@@ -3,7 +3,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-Case make(Combination& given) {
+Case make_batch_norm(Combination& given) {
   const Keys keys(given.descriptor, {"mb", "ic", "id", "ih", "iw", "eps"});
   const Dims dims = read_image(given, keys);
   const float epsilon = keys.real("eps", default_epsilon);
@@ -30,7 +30,7 @@ Driver batch_norm_driver() {
   return {norm_options(check_norm_flags<'R', 'A'>, {{"mb", "0", valid<read_size>},
                                                     {"check-alg", "", [](std::string_view) {}},
                                                     {"debug-check-ws", "false", valid<read_bool>}}),
-          make};
+          make_batch_norm};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -4,7 +4,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-BinaryAlg read_alg(std::string_view text) {
+BinaryAlg read_binary_alg(std::string_view text) {
   const auto alg = find_binary(text);
   if (!alg) bad_value("'{}' must be a binary algorithm, such as add, ge or select", text);
   return *alg;
@@ -39,8 +39,8 @@ Dims broadcast(const std::vector<Dims>& shapes) {
   return dims;
 }
 
-Case make(Combination& given) {
-  Binary op{.alg = read_alg(given["alg"])};
+Case make_binary(Combination& given) {
+  Binary op{.alg = read_binary_alg(given["alg"])};
   const bool select = op.alg == BinaryAlg::select;
   const std::vector<Dims> shapes = read_shapes(given.descriptor, select);
   const Items types = given.items("sdt");
@@ -79,9 +79,9 @@ Driver binary_driver() {
            {"stag", "abx:any", each_valid<check_tag, 3>},
            {"dtag", "any", check_tag},
            {"strides", "", check_strides<3>},
-           {"alg", "add", valid<read_alg>},
+           {"alg", "add", valid<read_binary_alg>},
            {"inplace", "false", valid<read_bool>}},
-          make};
+          make_binary};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -53,7 +53,7 @@ void read_quantizations(Combination& given, Concat& op, Case& problem) {
   }
 }
 
-Case make(Combination& given) {
+Case make_concat(Combination& given) {
   const Items shapes = split(given.descriptor, ':');
   const Items types = given.items("sdt");
   const Items tags = given.items("stag");
@@ -91,7 +91,7 @@ Driver concat_driver() {
            {"stag", "abx", each_valid<check_tag>},
            {"dtag", "undef", check_tag},
            {"axis", "1", valid<read_int32>}},
-          make};
+          make_concat};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -60,7 +60,7 @@ std::vector<SpatialAxis> read_axes(const Keys& keys, bool transposed) {
   return axes;
 }
 
-Case make(Combination& given, bool transposed) {
+Case make_convolution(Combination& given, bool transposed) {
   static const Items names =
       split("g mb ic id ih iw oc od oh ow kd kh kw sd sh sw pd ph pw dd dh dw", ' ');
   const Keys keys(given.descriptor, names);
@@ -98,12 +98,12 @@ void check_alg(std::string_view text) { read_choice(text, {"direct", "auto", "wi
 
 Driver convolution_driver() {
   return {layer_options({{"alg", "direct", check_alg}}),
-          [](Combination& given) { return make(given, false); }};
+          [](Combination& given) { return make_convolution(given, false); }};
 }
 
 Driver deconvolution_driver() {
   return {layer_options({{"alg", "direct", check_alg}}),
-          [](Combination& given) { return make(given, true); }};
+          [](Combination& given) { return make_convolution(given, true); }};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -4,7 +4,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-EltwiseName read_alg(std::string_view text) {
+EltwiseName read_eltwise_alg(std::string_view text) {
   const auto name = find_eltwise(text);
   if (!name) bad_value("'{}' must be an eltwise algorithm, such as relu or tanh_dst", text);
   return *name;
@@ -23,12 +23,12 @@ std::string_view skip_reason(const Activation& function, bool from_dst, bool for
   }
 }
 
-Case make(Combination& given) {
+Case make_eltwise(Combination& given) {
   Dims dims = read_dims(given.descriptor);
   if (dims.size() > 0) dims[0] = read_batch(given, dims[0]);
   const bool forward = read_direction(given["dir"]).forward;
   const auto [data, dst, diff_src] = read_data_tensors(given, dims, forward);
-  const auto [alg, from_dst] = read_alg(given["alg"]);
+  const auto [alg, from_dst] = read_eltwise_alg(given["alg"]);
   const Activation function{alg, read_float(given["alpha"]), read_float(given["beta"])};
 
   Case problem;
@@ -51,12 +51,12 @@ Driver eltwise_driver() {
   return {{{"dir", "FWD_D", valid<read_direction>},
            {"dt", "f32", each_valid<read_type, 3>},
            {"tag", "abx", each_valid<check_tag, 3>},
-           {"alg", "relu", valid<read_alg>},
+           {"alg", "relu", valid<read_eltwise_alg>},
            {"alpha", "0", valid<read_float>},
            {"beta", "0", valid<read_float>},
            {"mb", "0", valid<read_size>},
            {"inplace", "false", valid<read_bool>}},
-          make};
+          make_eltwise};
 }
 
 }  // namespace treadle::cli::benchdnn

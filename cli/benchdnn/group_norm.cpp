@@ -3,7 +3,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-Case make(Combination& given) {
+Case make_group_norm(Combination& given) {
   const Keys keys(given.descriptor, {"g", "mb", "ic", "id", "ih", "iw", "eps"});
   const Dims dims = read_image(given, keys);
   const std::int64_t groups = keys.size("g");
@@ -16,7 +16,7 @@ Case make(Combination& given) {
 }  // namespace
 
 Driver group_norm_driver() {
-  return {norm_options(check_norm_flags<>, {{"mb", "0", valid<read_size>}}), make};
+  return {norm_options(check_norm_flags<>, {{"mb", "0", valid<read_size>}}), make_group_norm};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -3,7 +3,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-Case make(Combination& given) {
+Case make_inner_product(Combination& given) {
   const Keys keys(given.descriptor, {"mb", "ic", "id", "ih", "iw", "oc"});
   Dims src{read_batch(given, keys.size("mb", 2)), keys.size("ic")};
   for (const std::int64_t size : keys.spatial('i')) src.push_back(size);
@@ -18,6 +18,6 @@ Case make(Combination& given) {
 
 }  // namespace
 
-Driver inner_product_driver() { return {layer_options({}), make}; }
+Driver inner_product_driver() { return {layer_options({}), make_inner_product}; }
 
 }  // namespace treadle::cli::benchdnn

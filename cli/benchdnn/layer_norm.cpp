@@ -32,7 +32,7 @@ Op start(Combination& given, const TensorDesc& src) {
   return op;
 }
 
-Case make(Combination& given) {
+Case make_layer_norm(Combination& given) {
   const Dims dims = read_dims(given.descriptor);
   const bool forward = read_direction(given["dir"]).forward;
   const TensorDesc src = read_data_tensors(given, dims, forward).src;
@@ -57,7 +57,7 @@ Driver layer_norm_driver() {
                                                {"axes", "1", valid<read_int32>},
                                                {"residual", "", check_tensor},
                                                {"residual-sum", "", check_tensor}}),
-          make};
+          make_layer_norm};
 }
 
 }  // namespace treadle::cli::benchdnn

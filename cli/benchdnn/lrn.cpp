@@ -6,14 +6,14 @@ namespace {
 
 constexpr float default_alpha = 1.0F / 8192;  // benchdnn's, not the library's.
 
-LrnAlg read_alg(std::string_view text) {
+LrnAlg read_lrn_alg(std::string_view text) {
   return static_cast<LrnAlg>(read_choice(text, {"ACROSS", "WITHIN"}));
 }
 
-Case make(Combination& given) {
+Case make_lrn(Combination& given) {
   const Keys keys(given.descriptor, {"mb", "ic", "id", "ih", "iw", "ls", "alpha", "beta", "k"});
   const auto common = [&](auto op) {
-    op.alg = read_alg(given["alg"]);
+    op.alg = read_lrn_alg(given["alg"]);
     op.size = keys.size("ls", op.size);
     op.alpha = keys.real("alpha", default_alpha);
     op.beta = keys.real("beta", op.beta);
@@ -41,10 +41,10 @@ Driver lrn_driver() {
   return {{{"dir", "FWD_D", valid<read_direction>},
            {"dt", "f32", each_valid<read_type, 3>},
            {"tag", "abx", each_valid<check_tag, 3>},
-           {"alg", "ACROSS", valid<read_alg>},
+           {"alg", "ACROSS", valid<read_lrn_alg>},
            {"full-window", "false", valid<read_bool>},
            {"mb", "0", valid<read_size>}},
-          make};
+          make_lrn};
 }
 
 }  // namespace treadle::cli::benchdnn

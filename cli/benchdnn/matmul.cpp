@@ -26,7 +26,7 @@ std::array<Dims, 3> read_shapes(std::string_view text) {
   return shapes;
 }
 
-Case make(Combination& given) {
+Case make_matmul(Combination& given) {
   auto [src, weights, dst] = read_shapes(given.descriptor);
   const int m = src.size() - 2;
   Case problem;
@@ -69,7 +69,7 @@ Case make(Combination& given) {
 Driver matmul_driver() {
   return {contraction_options({}, {{"bia_mask", "2", valid<read_size>},
                                    {"runtime_dims_masks", "0", each_valid<read_size, 2>}}),
-          make};
+          make_matmul};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -8,7 +8,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-PoolingAlg read_alg(std::string_view text) {
+PoolingAlg read_pooling_alg(std::string_view text) {
   // Each in PoolingAlg's order.
   return static_cast<PoolingAlg>(
       read_choice(text, {"max", "avg_np", "avg_p", "pooling_max", "pooling_avg_exclude_padding",
@@ -66,11 +66,11 @@ PoolingBackward gradient_of(const Pooling& op) {
           op.dilations, op.padding_begin, op.padding_end, op.ceil_mode, op.indices};
 }
 
-Case make(Combination& given) {
+Case make_pooling(Combination& given) {
   const Keys keys(
       given.descriptor,
       split("mb ic id ih iw od oh ow kd kh kw sd sh sw dd dh dw pd ph pw ed eh ew", ' '));
-  Pooling op{.alg = read_alg(given["alg"]), .ceil_mode = read_bool(given["ceil"])};
+  Pooling op{.alg = read_pooling_alg(given["alg"]), .ceil_mode = read_bool(given["ceil"])};
   const std::vector<std::int64_t> in = keys.spatial('i');
   std::vector<std::int64_t> out;
   for (const char letter : std::string_view("dhw").substr(3 - in.size())) {
@@ -118,10 +118,10 @@ Driver pooling_driver() {
   return {{{"dir", "FWD_D", valid<read_direction>},
            {"dt", "f32", each_valid<read_type, 3>},
            {"tag", "abx", each_valid<check_tag, 3>},
-           {"alg", "max", valid<read_alg>},
+           {"alg", "max", valid<read_pooling_alg>},
            {"ceil", "false", valid<read_bool>},
            {"mb", "0", valid<read_size>}},
-          make};
+          make_pooling};
 }
 
 }  // namespace treadle::cli::benchdnn

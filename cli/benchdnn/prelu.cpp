@@ -5,7 +5,7 @@ namespace treadle::cli::benchdnn {
 namespace {
 
 // Types and tags are SRC:SLOPE, and then DST, or DIFF_DST:DIFF_SRC:DIFF_SLOPE.
-Case make(Combination& given) {
+Case make_prelu(Combination& given) {
   const auto [dims, slope_dims] = read_two_shapes(given.descriptor);
   const Direction direction = read_direction(given["dir"]);
   const Items types = read_items(given["sdt"], direction.forward ? 3 : 5);
@@ -38,7 +38,7 @@ Driver prelu_driver() {
            {"sdt", "f32:f32", each_valid<read_type, 5>},
            {"stag", "abx:any", each_valid<check_tag, 5>},
            {"inplace", "false", valid<read_bool>}},
-          make};
+          make_prelu};
 }
 
 }  // namespace treadle::cli::benchdnn

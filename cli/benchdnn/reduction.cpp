@@ -6,7 +6,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-ReductionAlg read_alg(std::string_view text) {
+ReductionAlg read_reduction_alg(std::string_view text) {
   Items names;
   for (int alg = 0; alg <= static_cast<int>(ReductionAlg::norm_lp_power_p_sum); ++alg) {
     names.push_back(name(static_cast<ReductionAlg>(alg)));
@@ -16,10 +16,10 @@ ReductionAlg read_alg(std::string_view text) {
   return static_cast<ReductionAlg>(read_choice(text, names));
 }
 
-Case make(Combination& given) {
+Case make_reduction(Combination& given) {
   const auto [dims, kept] = read_two_shapes(given.descriptor);
   Reduction op{.src = tensor(dims, read_type(given["sdt"]).value_or(DType::f32), given["stag"]),
-               .alg = read_alg(given["alg"]),
+               .alg = read_reduction_alg(given["alg"]),
                .p = read_float(given["p"]),
                .epsilon = read_float(given["eps"])};
   op.dst = tensor(kept, read_type(given["ddt"]).value_or(DType::f32), given["dtag"], op.src);
@@ -47,10 +47,10 @@ Driver reduction_driver() {
            {"ddt", "f32", valid<read_type>},
            {"stag", "abx", check_tag},
            {"dtag", "any", check_tag},
-           {"alg", "sum", valid<read_alg>},
+           {"alg", "sum", valid<read_reduction_alg>},
            {"p", "1", valid<read_float>},
            {"eps", "0", valid<read_float>}},
-          make};
+          make_reduction};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -16,7 +16,7 @@ void read_output_flags(std::string_view text) {
   unsupported("Treadle has no compensation flags");
 }
 
-Case make(Combination& given) {
+Case make_reorder(Combination& given) {
   const Dims dims = read_dims(given.descriptor);
   const Items strides = given.items("strides");
   read_output_flags(given["oflag"]);
@@ -49,7 +49,7 @@ Driver reorder_driver() {
            {"cross-engine", "none", valid<read_cross_engine>},
            {"inplace", "false", valid<read_bool>},
            {"saturate", "false", valid<read_bool>}},
-          make};
+          make_reorder};
 }
 
 }  // namespace treadle::cli::benchdnn

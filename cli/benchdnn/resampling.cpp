@@ -4,7 +4,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-ResamplingAlg read_alg(std::string_view text) {
+ResamplingAlg read_resampling_alg(std::string_view text) {
   return static_cast<ResamplingAlg>(
       read_choice(text, {"nearest", "linear", "resampling_nearest", "resampling_linear"}) % 2);
 }
@@ -13,7 +13,7 @@ Coordinates read_coordinates(std::string_view text) {
   return static_cast<Coordinates>(read_choice(text, {"half_pixel", "align_corners", "asymmetric"}));
 }
 
-Case make(Combination& given) {
+Case make_resampling(Combination& given) {
   const Keys keys(given.descriptor, {"mb", "ic", "id", "ih", "iw", "od", "oh", "ow"});
   for (const char letter : {'d', 'h', 'w'}) {
     if (keys.has(std::string{'i', letter}) != keys.has(std::string{'o', letter})) {
@@ -26,7 +26,7 @@ Case make(Combination& given) {
   const TensorDesc dst =
       tensor(read_image_dims(given, keys, keys.spatial('o')),
              read_type(given["ddt"]).value_or(DType::f32), nth_tag(tags, 1), src);
-  const ResamplingAlg alg = read_alg(given["alg"]);
+  const ResamplingAlg alg = read_resampling_alg(given["alg"]);
   const Coordinates coordinates = read_coordinates(given["coordinates"]);
   if (read_direction(given["dir"]).forward) {
     return {Resampling{src, dst, {}, alg, coordinates, read_post_ops(given, dst)}};
@@ -44,10 +44,10 @@ Driver resampling_driver() {
            {"sdt", "f32", valid<read_type>},
            {"ddt", "f32", valid<read_type>},
            {"tag", "abx", each_valid<check_tag, 2>},
-           {"alg", "nearest", valid<read_alg>},
+           {"alg", "nearest", valid<read_resampling_alg>},
            {"coordinates", "half_pixel", valid<read_coordinates>},
            {"mb", "0", valid<read_size>}},
-          make};
+          make_resampling};
 }
 
 }  // namespace treadle::cli::benchdnn

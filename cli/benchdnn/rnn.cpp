@@ -247,7 +247,7 @@ void choose_values(const Tensors& tensors, Case& problem) {
   };
 }
 
-Case make(Combination& given) {
+Case make_rnn(Combination& given) {
   const Tensors tensors(given);
   const Direction pass = read_direction(given["prop"]);
   Case problem;
@@ -297,7 +297,7 @@ Driver rnn_driver() {
            {"l", "0", valid<read_size>},
            {"t", "0", valid<read_size>},
            {"mb", "0", valid<read_size>}},
-          make};
+          make_rnn};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -4,7 +4,7 @@
 namespace treadle::cli::benchdnn {
 namespace {
 
-Case make(Combination& given) {
+Case make_shuffle(Combination& given) {
   // In both directions the lists name the input, then the output.
   const DataTensors tensors = read_data_tensors(given, read_dims(given.descriptor), true);
   const int axis = read_int32(given["axis"]);
@@ -24,7 +24,7 @@ Driver shuffle_driver() {
            {"tag", "abx", each_valid<check_tag, 2>},
            {"group", "1", valid<read_size>},
            {"axis", "1", valid<read_int32>}},
-          make};
+          make_shuffle};
 }
 
 }  // namespace treadle::cli::benchdnn

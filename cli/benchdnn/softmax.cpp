@@ -6,7 +6,7 @@ namespace {
 
 enum class Alg : std::uint8_t { plain, log, masked_as_zero };
 
-Alg read_alg(std::string_view text) {
+Alg read_softmax_alg(std::string_view text) {
   static const Items names{"SOFTMAX",          "LOGSOFTMAX",  "SOFTMAX_INF_AS_ZERO",
                            "softmax_accurate", "softmax_log", "softmax_accurate_inf_as_zero"};
   return static_cast<Alg>(read_choice(text, names) % 3);
@@ -16,7 +16,7 @@ MaskedRows read_masked_rows(std::string_view text) {
   return static_cast<MaskedRows>(read_choice(text, {"nan", "zero"}));
 }
 
-Case make(Combination& given) {
+Case make_softmax(Combination& given) {
   Dims dims = read_dims(given.descriptor);
   if (dims.size() > 0) dims[0] = read_batch(given, dims[0]);
   const bool forward = read_direction(given["dir"]).forward;
@@ -24,7 +24,7 @@ Case make(Combination& given) {
   const Items tags = read_items(given["dtag"], forward ? 1 : 2);
   const TensorDesc src = tensor(dims, read_type(given["sdt"]).value_or(DType::f32), given["stag"]);
   const TensorDesc dst = tensor(dims, read_type(types[0]).value_or(DType::f32), tags[0], src);
-  const Alg alg = read_alg(given["alg"]);
+  const Alg alg = read_softmax_alg(given["alg"]);
   const int axis = read_int32(given["axis"]);
 
   Case problem;
@@ -60,12 +60,12 @@ Driver softmax_driver() {
            {"ddt", "f32", each_valid<read_type, 2>},
            {"stag", "abx", check_tag},
            {"dtag", "any", each_valid<check_tag, 2>},
-           {"alg", "SOFTMAX", valid<read_alg>},
+           {"alg", "SOFTMAX", valid<read_softmax_alg>},
            {"axis", "1", valid<read_int32>},
            {"masked-rows", "nan", valid<read_masked_rows>},
            {"mb", "0", valid<read_size>},
            {"inplace", "false", valid<read_bool>}},
-          make};
+          make_softmax};
 }
 
 }  // namespace treadle::cli::benchdnn

@@ -13,7 +13,7 @@ Items per_source(Combination& given, std::string_view option, std::size_t source
   return items.size() == 1 ? Items(sources, items[0]) : items;
 }
 
-Case make(Combination& given) {
+Case make_sum(Combination& given) {
   const Dims dims = read_dims(given.descriptor);
   const Items types = given.items("sdt");
   const Items tags = per_source(given, "stag", types.size());
@@ -41,7 +41,7 @@ Driver sum_driver() {
            {"dtag", "undef", check_tag},
            {"scales", "1", each_valid<read_float>},
            {"inplace", "false", valid<read_bool>}},
-          make};
+          make_sum};
 }
 
 }  // namespace treadle::cli::benchdnn
