@@ -70,6 +70,8 @@ set_target_properties(
 # Most of it runs once for a descriptor, and builds in half the time so.
 target_compile_options(treadle_dnnl PRIVATE -O1)
 treadle_precompile(treadle_dnnl <oneapi/dnnl/dnnl_debug.h> request.hpp)
+# It declares its functions without their parameters, and so must not see dnnl.h.
+set_source_files_properties(absent.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 install(TARGETS treadle_dnnl LIBRARY DESTINATION lib/dnnl)
 
 if(TREADLE_SYCL_COMPILER)
