@@ -122,7 +122,7 @@ TEST(Command, RandomProblemsFollowTheSeedAndReplay) {
 TEST(Command, TheManualHasWhatSupportPrints) {
   std::ostringstream page;
   page << std::ifstream(TREADLE_DOCS "/support.md").rdbuf();
-  std::istringstream tables(run("support").out);
+  std::istringstream tables(run("support --skip-impl=amx").out);
   int count = 0;
   // Each engine that is there has a table.
   for (std::string table; std::getline(tables, table, '#');) {

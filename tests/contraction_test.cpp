@@ -32,6 +32,12 @@ TEST_P(ContractionProblems, Deconvolution) {
              {"depthwise", "gemm", "composed"});
 }
 
+TEST_P(ContractionProblems, OnAmx) {
+  const Matmul large{.src = {{64, 64}, bf16}, .weights = {{64, 64}, bf16}};
+  if (plan(engine(), large).implementation() != "cpu:amx") GTEST_SKIP() << "there is no AMX";
+  check_hard("amx.txt", {}, {"amx", "gemm"});
+}
+
 INSTANTIATE_TEST_SUITE_P(On, ContractionProblems, all_engines(), engine_label);
 
 class ContractionData : public OnEachEngine {

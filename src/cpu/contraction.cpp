@@ -19,7 +19,7 @@ class ProductRun {
         product_(product),
         blocking_(choose_blocking(machine_of(device), problem, product_, scheme)),
         epilogue_(device, problem, product, blocking_),
-        multiply_(kernel_of(device.contraction, product_, blocking_)),
+        multiply_(kernel_of(machine_of(device), product_, blocking_)),
         zero_points_{problem.a.zero_point, problem.b.zero_point},
         elements_{problem.desc(problem.a.slot).elements(), problem.desc(problem.b.slot).elements()},
         rows_(count(product_.rows)),
@@ -279,37 +279,6 @@ class ContractionRoutine final : public Routine {
 std::unique_ptr<Routine> blocked_routine(const CpuDevice& device, const ContractionProblem& problem,
                                          const std::vector<Product>& products, Scheme scheme) {
   return std::make_unique<ContractionRoutine>(device, problem, products, scheme);
-}
-
-Answer plan_peak(const Planner& planner, const PeakProblem& peak) {
-  const CpuDevice& device = device_of(planner);
-  const Arguments factors{{"a", TensorDesc({1}, peak.a)}, {"b", TensorDesc({1}, peak.b)}};
-  const Word word = choose_word(device.contraction, {.tensors = factors, .a = {0}, .b = {1}});
-  constexpr int words = 256;
-  const int panel = device.contraction.widest_panel;
-  const std::int64_t tiles = peak.operations / (2 * tile_rows * panel * words * terms_in(word));
-  return routine_of([&device, word, panel, tiles](const Call&) {
-    const std::int64_t tasks = 8 * device.threads.count();
-    device.threads.run(tasks, [&](std::int64_t task) {
-      alignas(cache_line) float factor[words];
-      alignas(cache_line) float out[granule];
-      std::fill_n(factor, words, 1.0F / 3);
-      const Segment segment{0, 0, words};
-      std::array<Row, tile_rows + tallest_tile> rows{};
-      rows.fill({reinterpret_cast<std::uintptr_t>(factor), 0, 0});
-      Tiles tile{};
-      tile.rows = rows.data();
-      tile.row_count = tile_rows;
-      tile.segments = &segment;
-      tile.segment_count = 1;
-      tile.a_step = word_bytes;
-      tile.b = reinterpret_cast<const std::byte*>(factor);
-      tile.columns = tile.panel = panel;
-      tile.out = out;
-      const auto multiply = device.contraction.panels(word);
-      for (std::int64_t i = task; i < tiles; i += tasks) multiply(tile);
-    });
-  });
 }
 
 }  // namespace treadle::detail::cpu::gemm

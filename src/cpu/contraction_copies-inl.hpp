@@ -50,10 +50,14 @@ void convert_lines(const Copy& copy) {
         convert(count - step);  // It overlaps the one before.
       });
     }
-    if constexpr (is_avx512 && std::is_same_v<Term, float>) {
+    if constexpr (is_avx512 && (std::is_same_v<Term, float> || std::is_same_v<T, Term>)) {
       if (stride == 1) {
-        return each_line([&](const T* from, float* to) TREADLE_LAMBDA {
-          hn::StoreN(less_zero(load(from, count)).v, tag, to, count);
+        return each_line([&](const T* from, Term* to) TREADLE_LAMBDA {
+          if constexpr (std::is_same_v<Term, float>) {
+            hn::StoreN(less_zero(load(from, count)).v, tag, to, count);
+          } else {
+            hn::StoreN(hn::Sub(hn::LoadN(tag, from, count), hn::Set(tag, zero)), tag, to, count);
+          }
         });
       }
     }

@@ -57,7 +57,7 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
   if (!sums_in_scratch) {
     const bool rows_adjoin = !by_rows_ && columns_of(product, blocking).dst == 1;
     rest = take_steps(problem, product, rows_adjoin,
-                      blocking.scheme == Scheme::panels && !is_integer(blocking.word));
+                      blocking.has_panels() && !is_integer(blocking.word));
     if (rest.empty() && rows_adjoin && (dst_.type == DType::f32 || !to_float_)) return;
   }
   const Along order = blocking.scheme == Scheme::slides         ? Along::batch

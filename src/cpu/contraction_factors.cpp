@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/evaluator.hpp"
-
 namespace treadle::detail::cpu::gemm {
 namespace {
 
@@ -47,12 +45,6 @@ T& thread_instance() {
 }
 
 }  // namespace
-
-std::byte* ThreadBuffer::take(std::int64_t bytes) {
-  const auto needed = static_cast<std::size_t>(bytes) + cache_line + granule * sizeof(float);
-  if (bytes_.size() < needed) bytes_ = std::vector<std::byte>(needed);
-  return align_to_line(bytes_.data());
-}
 
 ZeroPoints zero_points_of(const Call& call, std::array<int, 2> slots) {
   const auto read = [&](int slot) { return slot < 0 ? 0 : *call.get<std::int32_t>(slot); };
@@ -277,7 +269,7 @@ void Factors::find_excess(Tiles& tiles) {
   blank.panel_step = tiles.panel_step;
   blank.columns = tiles.columns;
   blank.out = reinterpret_cast<float*>(excess);
-  kernel_of(device_.contraction, product_, blocking_)(blank);
+  device_.contraction.panels(blocking_.word)(blank);
   for (std::int64_t i = 0; i < tiles.columns; ++i) excess[i] *= bias_;
   tiles.excess = blank.out;
 }
@@ -309,7 +301,8 @@ std::span<const Run> Factors::start_chunk(std::int64_t chunk, Tiles& tiles) {
 
   // With one channel, a segment goes along the taps.
   const Extent& step = product_.terms[product_.terms[0].size == 1 ? 1 : 0];
-  tiles.a_step = blocking_.a == Source::across_terms                 ? strip_rows * word_bytes
+  tiles.a_step = blocking_.scheme == Scheme::amx                     ? word_bytes
+                 : blocking_.a == Source::across_terms               ? strip_rows * word_bytes
                  : blocking_.a == Source::in_place && per_word_ == 1 ? step.a * a_size_
                                                                      : word_bytes;
   tiles.panel = blocking_.panel;
@@ -377,6 +370,17 @@ void Factors::copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_
   }
 }
 
+/// Makes each row's words contiguous, as AMX needs them.
+std::byte* Factors::turn_strip(const std::byte* words, int rows) {
+  const std::int64_t pitch = odd_lines(words_);
+  std::int32_t places[strip_rows];
+  for (int r = 0; r < rows; ++r) places[r] = static_cast<std::int32_t>(r * pitch);
+  std::byte* turned = memory_.turned.take(rows * pitch * word_bytes);
+  device_.contraction.turn({reinterpret_cast<const float*>(words), strip_rows, rows, words_,
+                            reinterpret_cast<float*>(turned), places});
+  return turned;
+}
+
 void Factors::copy_strip(const Strip& strip, Row* rows) {
   std::vector<Run>& runs = memory_.rows;
   runs.clear();
@@ -407,7 +411,9 @@ void Factors::copy_strip(const Strip& strip, Row* rows) {
     device_.contraction.interleave(blocking_.word)(strip_, strip_rows, words, strip_rows, words_,
                                                    round_up(strip.rows, device_.contraction.lanes));
   }
-  const std::int64_t pitch = along ? strip_pitch_ * term_bytes_ : word_bytes;
+  const bool turns = !along && blocking_.scheme == Scheme::amx;
+  if (turns) words = turn_strip(words, strip.rows);
+  const std::int64_t pitch = (along || turns ? odd_lines(words_) : 1) * word_bytes;
   for (int r = 0; r < strip.rows; ++r)
     rows[r].a = reinterpret_cast<std::uintptr_t>(words + r * pitch);
 }

@@ -8,18 +8,9 @@
 
 #include "cpu/contraction_runs.hpp"
 #include "cpu/device.hpp"
+#include "cpu/thread_buffer.hpp"
 
 namespace treadle::detail::cpu::gemm {
-
-/// Memory that a thread keeps from one task to the next. A block's size bounds it.
-class ThreadBuffer {
- public:
-  /// Aligned to a cache line, with room for vectors that reach past the end.
-  std::byte* take(std::int64_t bytes);
-
- private:
-  std::vector<std::byte> bytes_;
-};
 
 /// Those of a and b, in one call.
 using ZeroPoints = std::array<std::int32_t, 2>;
@@ -50,7 +41,7 @@ class Factors {
     std::vector<std::int32_t> places;
     std::vector<Row> inside;
     std::vector<std::span<const Row>> rows_of_segments;
-    ThreadBuffer a, b, lines, blank, excess;
+    ThreadBuffer a, b, lines, turned, blank, excess;
   };
 
   void copy_b(Tiles& tiles);
@@ -62,6 +53,7 @@ class Factors {
   void add_segment(const Run& run, std::int64_t first, std::int64_t end, const Tiles& tiles);
   void find_excess(Tiles& tiles);
   void copy_strip(const Strip& strip, Row* rows);
+  std::byte* turn_strip(const std::byte* words, int rows);
   void copy_a(const Run& rows, const Run& terms) const;
   void copy_taps(const Run& pixels, std::span<const Run> taps, bool taps_are_rows) const;
 

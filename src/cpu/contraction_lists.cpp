@@ -83,7 +83,20 @@ bool prefers_copies(const ContractionKernels& kernels, const ContractionProblem&
          choose_spread(kernels, problem);
 }
 
-Answer plan_panels(const Planner& planner, const ContractionProblem& problem) {
+/// Whether a product fills enough of AMX's tiles to make up for setting them up, and for copying
+/// plain weights, which `few_rows` reads in place.
+bool fills_tiles(const Product& product) {
+  if (product.is_bias_gradient()) return true;
+  const std::int64_t least_rows = product.packing.columns > 0 ? 2
+                                  : product.terms[0].b == 1   ? 6
+                                                              : 14;
+  const std::int64_t rows = count(product.rows);
+  const std::int64_t terms = count(product.terms);
+  return rows >= least_rows && terms >= amx_side && 2 * product.columns.size > amx_side &&
+         1.0 * rows * terms * product.columns.size >= 0x1p14;
+}
+
+Answer plan_scheme(const Planner& planner, const ContractionProblem& problem, Scheme scheme) {
   if (const char* obstacle = product_obstacle(problem)) return obstacle;
   const CpuDevice& device = device_of(planner);
   const ContractionKernels& kernels = device.contraction;
@@ -98,17 +111,33 @@ Answer plan_panels(const Planner& planner, const ContractionProblem& problem) {
     }
     if (can_turn(problem, product) && gains_by_turning(kernels, product)) turn(product);
   }
-  return blocked_routine(device, problem, products, Scheme::panels);
+  if (scheme == Scheme::amx && !std::ranges::all_of(products, fills_tiles))
+    return "it is too small";
+  return blocked_routine(device, problem, products, scheme);
+}
+
+Answer plan_amx(const Planner& planner, const ContractionProblem& problem) {
+  const CpuDevice& device = device_of(planner);
+  if (amx_kernels(device.target, choose_word(device.contraction, problem)).multiply == nullptr) {
+    return "it needs AMX, and bf16 factors, or 8-bit integers with s8 weights that have no zero "
+           "point";
+  }
+  return plan_scheme(planner, problem, Scheme::amx);
+}
+
+Answer plan_panels(const Planner& planner, const ContractionProblem& problem) {
+  return plan_scheme(planner, problem, Scheme::panels);
 }
 
 constexpr Entry<ContractionProblem> contraction_list[] = {
     {"depthwise", plan_depthwise},
     {"few_channels", plan_few_channels},
+    {"amx", plan_amx},
     {"few_rows", plan_few_rows},
     {"gemm", plan_panels},
     {"composed", composed::plan_contraction},
 };
-constexpr Entry<PeakProblem> peak_list[] = {{"gemm", plan_peak}};
+constexpr Entry<PeakProblem> peak_list[] = {{"amx", plan_amx_peak}, {"gemm", plan_peak}};
 
 }  // namespace
 

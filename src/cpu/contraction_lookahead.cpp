@@ -114,7 +114,7 @@ void Lookahead::start_stage(const Product& product, const Blocking& blocking, co
   if (blocking.wishes_a) {
     keep_distinct(terms, terms_);
     keep_distinct(all_next_terms_, next_terms_);
-    list_rows(product, next.block.row, std::min<std::int64_t>(next.block.rows, strip_rows),
+    list_rows(product, next.block.row, std::min<std::int64_t>(next.block.rows, blocking.strip()),
               next_rows_);
   }
   const bool is_new = next.block.rows > 0 && (next.b != stage.b || next.chunk != stage.chunk);
@@ -134,8 +134,11 @@ const Wish* Lookahead::wish(std::span<const Strip> strips, const Tiles& tiles) {
     words += segment.words;
   }
   const int rows = strips[0].rows;
-  const std::int64_t chances = divide_up(rows, tile_rows) * divide_up(tiles.columns, tiles.panel) *
-                               words / words_per_wish(tiles.panel);
+  const std::int64_t down = divide_up(rows, blocking_->tile_height());
+  const std::int64_t chances =
+      blocking_->scheme == Scheme::amx
+          ? down * divide_up(tiles.columns, amx_block) * (words / amx_side) * amx_wishes
+          : down * divide_up(tiles.columns, tiles.panel) * words / words_per_wish(tiles.panel);
   std::int64_t share = std::min(lines_left_ * rows / rows_left_, chances);
   rows_left_ -= rows;
   lines_left_ -= share;

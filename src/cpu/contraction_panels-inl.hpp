@@ -83,18 +83,6 @@ struct Panels {
   std::int64_t end;
 };
 
-/// What is left of a list of wishes.
-struct Wishing {
-  Wish now;
-  const Wish* next;
-
-  void go_on() {
-    now = *next++;
-    // An address that isn't mapped would cost a walk of the page tables each time.
-    if (now.address == 0) now.address = reinterpret_cast<std::uintptr_t>(this);
-  }
-};
-
 /// More than `most_vectors` lie in two panels.
 template <Word W, bool Vnni, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tile(const Tiles& tiles, const Row* rows, const Panels& panels,

@@ -174,8 +174,7 @@ void choose_splits(const Product& product, Blocking& blocking) {
 
 void choose_wishes(const Machine& machine, const ContractionProblem& problem,
                    const Product& product, Blocking& blocking) {
-  if (blocking.scheme != Scheme::panels || blocking.word == Word::s16_pair ||
-      streams_b(product, blocking)) {
+  if (!blocking.has_panels() || blocking.word == Word::s16_pair || streams_b(product, blocking)) {
     return;
   }
   const auto is_large = [&](int slot) { return slot >= 0 && problem.desc(slot).bytes() > 65536; };
@@ -206,7 +205,8 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
   if (blocking.scheme == Scheme::sweeps) {
     widest = std::max<std::int64_t>(4096 / rows, most_columns);  // Sums in the first-level cache.
   }
-  const std::int64_t tiles = std::max<std::int64_t>(rows / tile_rows, 1);
+  const int unit = blocking.tile_height();
+  const std::int64_t tiles = std::max<std::int64_t>(rows / unit, 1);
   const std::int64_t panels = divide_up(columns, blocking.panel);
   const std::int64_t fewest = divide_up(panels, std::max<std::int64_t>(widest / blocking.panel, 1));
 
@@ -227,9 +227,9 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
     for (const int rounds : {0, 1, 2, 4, 8}) {
       const std::int64_t down =
           std::max(divide_up(rows, tallest), divide_up(rounds * machine.threads, others * across));
-      const std::int64_t height = divide_up(tiles, down) * tile_rows;
+      const std::int64_t height = divide_up(tiles, down) * unit;
       const std::int64_t tasks =
-          others * divide_up(tiles * tile_rows, height) * divide_up(columns, width);
+          others * divide_up(tiles * unit, height) * divide_up(columns, width);
       const double task = (std::min(height, rows) + column_cost) * (width + row_cost) + start_cost;
       // Threads never run alike, so the last of them ends a part of a task late.
       const double late = tasks > 1 && machine.threads > 1 ? 0.2 * task + 2 * start_cost : 0;
@@ -241,8 +241,7 @@ void choose_blocks(const Machine& machine, const Product& product, Blocking& blo
     }
   }
   // The last block takes a rest of less than a tile.
-  blocking.row_blocks =
-      divide_up(std::max<std::int64_t>(rows / tile_rows, 1), blocking.rows / tile_rows);
+  blocking.row_blocks = divide_up(tiles, blocking.rows / unit);
   blocking.column_blocks = divide_up(columns, blocking.columns);
 }
 
@@ -320,8 +319,10 @@ Packing choose_packing(const ContractionKernels& kernels, const ContractionProbl
   return {static_cast<int>(round_up(columns, kernels.lanes)), terms};
 }
 
-ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
+ContractionKernels::Multiply kernel_of(const Machine& machine, const Product& product,
                                        const Blocking& blocking) {
+  if (blocking.scheme == Scheme::amx) return amx_kernels(machine.target, blocking.word).multiply;
+  const ContractionKernels& kernels = machine.kernels;
   return blocking.has_few_rows() ? kernels.few_rows(product.b.type, blocking.scheme == Scheme::dots)
                                  : kernels.panels(blocking.word);
 }
@@ -329,7 +330,7 @@ ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const 
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
                          const Product& product, Scheme scheme) {
   Blocking blocking{.scheme = scheme};
-  if (scheme == Scheme::panels && !product.is_bias_gradient()) {
+  if (blocking.has_panels() && !product.is_bias_gradient()) {
     blocking.word = choose_word(machine.kernels, problem);
   }
   blocking.by_rows = product.along() == Along::rows;

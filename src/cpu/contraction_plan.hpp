@@ -3,24 +3,21 @@
 // How the CPU goes through a product: which kernel, which factors are copied, and in what blocks.
 
 #include "core/product.hpp"
-#include "cpu/contraction_kernels.hpp"
+#include "cpu/contraction_amx_kernels.hpp"
 #include "cpu/cursor.hpp"
 #include "cpu/device.hpp"
+#include "math/rounding_up.hpp"
 
 namespace treadle::detail::cpu::gemm {
 
-/// The kernels of `ContractionKernels`.
-enum class Scheme : std::uint8_t { panels, dots, sweeps, slides };
+/// The kernels of `ContractionKernels`, and AMX's, which reads the same panels.
+enum class Scheme : std::uint8_t { panels, amx, dots, sweeps, slides };
 
 /// The most rows that a kernel takes in one call, and that are copied at a time.
 inline constexpr int strip_rows = tallest_tile * tile_rows;
 
 /// The kernel of dot products takes so many, if it reads them in place.
 inline constexpr int most_dot_rows = 128;
-
-inline std::int64_t round_up(std::int64_t value, std::int64_t unit) {
-  return divide_up(value, unit) * unit;
-}
 
 /// The size of the fewest equal parts of at most about `most`.
 inline std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit = 1) {
@@ -83,9 +80,12 @@ struct Blocking {
   /// The most terms of a segment of dot products.
   std::int64_t piece = 1;
 
+  int tile_height() const { return scheme == Scheme::amx ? amx_block : tile_rows; }
   int strip() const {
+    if (scheme == Scheme::amx) return a == Source::across_terms ? amx_block : 2 * amx_block;
     return scheme == Scheme::dots && a == Source::in_place ? most_dot_rows : strip_rows;
   }
+  bool has_panels() const { return scheme == Scheme::panels || scheme == Scheme::amx; }
   bool has_few_rows() const { return scheme == Scheme::dots || scheme == Scheme::sweeps; }
 };
 
@@ -101,7 +101,7 @@ Packing choose_packing(const ContractionKernels& kernels, const ContractionProbl
 Blocking choose_blocking(const Machine& machine, const ContractionProblem& problem,
                          const Product& product, Scheme scheme);
 
-ContractionKernels::Multiply kernel_of(const ContractionKernels& kernels, const Product& product,
+ContractionKernels::Multiply kernel_of(const Machine& machine, const Product& product,
                                        const Blocking& blocking);
 
 /// The routine of any scheme but `slides`.
@@ -109,5 +109,6 @@ std::unique_ptr<Routine> blocked_routine(const CpuDevice& device, const Contract
                                          const std::vector<Product>& products, Scheme scheme);
 
 Answer plan_peak(const Planner& planner, const PeakProblem& peak);
+Answer plan_amx_peak(const Planner& planner, const PeakProblem& peak);
 
 }  // namespace treadle::detail::cpu::gemm

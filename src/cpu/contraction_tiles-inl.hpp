@@ -144,6 +144,24 @@ TREADLE_MATH void finish(const Ending& ending, const Row* rows, std::int64_t col
   }
 }
 
+/// What is left of a list of wishes.
+struct Wishing {
+  Wish now;
+  const Wish* next;
+
+  void go_on() {
+    now = *next++;
+    // An address that isn't mapped would cost a walk of the page tables each time.
+    if (now.address == 0) now.address = reinterpret_cast<std::uintptr_t>(this);
+  }
+
+  void grant() {
+    if (now.count == 0) go_on();
+    __builtin_prefetch(at_address<void>(now.address), 0, 2);
+    now = {now.address + now.step, now.step, now.count - 1};
+  }
+};
+
 /// Asks for the memory that a later tile's sums will meet.
 template <int Rows, int Vectors>
 TREADLE_MATH void prefetch_ends(const Ending& ending, const Row* rows, std::int64_t column) {
