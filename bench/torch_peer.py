@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch._functorch.config
+import torch.utils.deterministic
 from problem import Problem, read_suite
 from torch_ops import BINARY, DEVICE, activation, model, require
 
@@ -103,8 +104,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+", metavar="SUITE", help="one problem a line")
     parser.add_argument("--json", action="store_true", help="print JSON, keyed by line, not TSV")
+    parser.add_argument("--deterministic", action="store_true", help="as Treadle always is")
     parser.add_argument("--shard", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    torch.use_deterministic_algorithms(options.deterministic)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # That would be timed too.
     torch.backends.cudnn.benchmark = True
     torch._functorch.config.donated_buffer = False  # A backward pass runs many times.
 

@@ -155,24 +155,20 @@ class Steps {
     return tiles.b + column / tiles.panel * tiles.panel_step + column % tiles.panel * word_bytes;
   }
 
+  /// In bytes, since a word is only as aligned as its terms.
   void gather_loose_a(const Row* rows, int count, std::byte* tiles) const {
-    const FloatTag tag;
-    const auto line_of = [&](int r, std::int64_t word) {
-      return reinterpret_cast<float*>(tiles + word / amx_side * tile_bytes + r * line_bytes);
-    };
-    std::int64_t word = 0;
-    for (auto [a, b, words] : rests_) {
-      while (words > 0) {
-        const std::int64_t lane = word % amx_side;
-        const std::int64_t part = std::min(words, amx_side - lane);
-        for (int r = 0; r < count; ++r) {
-          const Floats x = hn::LoadN(tag, at_address<float>(rows[r].a + a), part);
-          float* line = line_of(r, word);
-          lane == 0 ? hn::Store(x, tag, line) : hn::StoreN(x, tag, line + lane, part);
+    const hn::ScalableTag<std::uint8_t> tag;
+    std::int64_t done = 0;
+    for (const Segment& rest : rests_) {
+      for (std::int64_t a = rest.a, end = a + rest.words * word_bytes, part = 0; a < end;
+           a += part, done += part) {
+        const std::int64_t skip = done % line_bytes;
+        part = std::min(end - a, line_bytes - skip);
+        auto* line = reinterpret_cast<std::uint8_t*>(tiles) + done / line_bytes * tile_bytes;
+        for (int r = 0; r < count; ++r, line += line_bytes) {
+          const auto x = hn::LoadN(tag, at_address<std::uint8_t>(rows[r].a + a), part);
+          skip == 0 ? hn::Store(x, tag, line) : hn::StoreN(x, tag, line + skip, part);
         }
-        a += part * word_bytes;
-        word += part;
-        words -= part;
       }
     }
   }
