@@ -113,21 +113,22 @@ TEST(Concurrency, TheThreadCountFollowsTheAffinityMask) {
 // call ends only if the other thread takes over the rest of its share.
 TEST(Concurrency, AThreadThatIsKeptWaitingHoldsUpOnlyItsTask) {
   for (const bool holds_the_caller : {false, true}) {
-    EXPECT_TRUE(holds_in_a_child([&] {
-      constexpr int tasks = 100;
-      const std::thread::id caller = std::this_thread::get_id();
-      std::atomic<int> held = 0;
-      std::atomic<int> done = 0;
-      detail::cpu::Threads({.threads = 2}).run(tasks, [&](std::int64_t) {
-        if ((std::this_thread::get_id() == caller) == holds_the_caller) {
-          for (++held; done < tasks - 1;) std::this_thread::yield();
-        } else {
-          while (held == 0) std::this_thread::yield();
-        }
-        ++done;
-      });
-      return held == 1 && done == tasks;
-    }));
+    constexpr int tasks = 100;
+    const std::thread::id caller = std::this_thread::get_id();
+    std::atomic<int> held = 0;
+    std::atomic<int> done = 0;
+    alarm(120);  // Ends the program if the call hangs.
+    detail::cpu::Threads({.threads = 2}).run(tasks, [&](std::int64_t) {
+      if ((std::this_thread::get_id() == caller) == holds_the_caller) {
+        for (++held; done < tasks - 1;) std::this_thread::yield();
+      } else {
+        while (held == 0) std::this_thread::yield();
+      }
+      ++done;
+    });
+    alarm(0);
+    EXPECT_EQ(held, 1);
+    EXPECT_EQ(done, tasks);
   }
 }
 
