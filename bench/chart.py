@@ -14,7 +14,7 @@ from pathlib import Path
 from compare_cpu import RATIO_CAP
 from matplotlib import pyplot
 
-TICKS = (0.5, 0.7, 1, 1.5, 2, 3, RATIO_CAP)
+TICKS = (0.25, 0.5, 0.7, 1, 1.5, 2, 3, RATIO_CAP)
 
 
 def read_ratios(path: Path) -> tuple[list[float], float]:
@@ -50,7 +50,7 @@ def main() -> None:
         axes.text(1.1 * RATIO_CAP, line, f"{mean:.2f}x", va="center", weight="bold")
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlim=(TICKS[0], 1.05 * RATIO_CAP))
-    axes.set_xlabel("The peer's time over Treadle's. Dots are problems, bars geometric means")
+    axes.set_xlabel("The peer's time over Treadle's.\nDots are problems, bars geometric means")
     axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS[:-1]] + [f"≥{RATIO_CAP:g}x"])
     axes.set_yticks(range(len(titles)), titles)
     axes.minorticks_off()
