@@ -160,7 +160,7 @@ def test_tensors(device):
         treadle.softmax(x.requires_grad_())
 
 
-def test_the_current_stream(cuda):
+def test_the_current_cuda_stream(cuda):
     x = torch.zeros(1 << 20, device=cuda)
     treadle.eltwise(x, "square")
     torch.cuda.synchronize()
@@ -171,7 +171,7 @@ def test_the_current_stream(cuda):
         treadle.binary("add", x, x.cpu())
 
 
-def test_cupy(cuda):
+def test_cupy_on_a_cuda_stream(cuda):
     cupy = pytest.importorskip("cupy")
     arrays = normal(2, 8, 5), normal(8), normal(8)
     with cupy.cuda.Stream(non_blocking=True):
