@@ -91,6 +91,12 @@ struct GroupNormKernel : GroupNormArguments {
       k[lane] = {group.centre, group.factor * given[0], fma(group.offset, given[0], given[1])};
     });
 
+    if constexpr (Walk::has_edges) {
+      walk.for_each_edge([&](int distance) {
+        const float x = access.element(from.first + distance * src.size);
+        access.finish_edge(walk, distance, {fma(x - k[0].centre, k[0].factor, k[0].offset)});
+      });
+    }
     const auto write = access.writer(walk);
     while (next > -taken) {
       const Batch<taken> own = loaded;
@@ -180,6 +186,13 @@ struct GroupNormKernel : GroupNormArguments {
       minus_centre[lane] = guesses[walk.tile.piece_of(t, walk.channel_in(lane))].centre * -unit;
     });
     Lanes<SumPair, width> sums{};
+    if constexpr (Walk::has_edges) {
+      walk.for_each_edge([&](int distance) {
+        const float d =
+            fma(access.element(from.first + distance * src.size), unit, minus_centre[0]);
+        sums[0] = {sums[0][0] + d, fma(d, d, sums[0][1])};
+      });
+    }
 #pragma unroll 1
     for (int first = 0; first < walk.count; first += batch) {
       unrolled<batch>([&](int j) {
@@ -294,11 +307,13 @@ class GroupNormRoutine final : public Routine {
                                ? NormTensor(call.slots[slots_.dst], *layout_.dst, src.size)
                                : src;
     const CommonActivation activation = activation_.value_or(CommonActivation{});
-    const std::int64_t row = layout_.src.channels_last ? tiling_.channels : tiling_.positions;
+    const bool whole = layout_.src.channels_last ? src.is_in_vectors(tiling_.channels) &&
+                                                       dst.is_in_vectors(tiling_.channels)
+                                                 : src.is_aligned_like(dst);
     with_float_type(type_, [&]<class T>(Type<T>) {
       if (by_elements_) {
         start(call, GroupNormKernel<true, ElementAccess<T>>{arguments, {dst, activation}});
-      } else if (src.is_in_vectors(row) && dst.is_in_vectors(row)) {
+      } else if (whole) {
         start(call, arguments, TypedAccess<T, true>{dst, activation});
       } else {
         start(call, arguments, TypedAccess<T, false>{dst, activation});

@@ -4,7 +4,7 @@
 //   dx = r * (scale * dy - mean(scale * A) - (x - mean) * r * mean(scale * B))
 // where the means are over the group's elements.
 
-#include "gpu/kernels/norm_tile.hpp"
+#include "gpu/kernels/norm_access.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -61,23 +61,23 @@ struct GroupNormBackwardArguments {
   Phase phase;
 };
 
-template <bool Last, class T, bool Whole>
+template <bool Last, class Access>
 struct GroupNormBackwardKernel : GroupNormBackwardArguments {
   // Two usual work-groups with 128 registers a thread beat three with 80.
   static constexpr int max_threads = 2 * usual_threads;
   static_assert(max_threads >= max_norm_threads);
   static constexpr int min_resident = 1;
   static constexpr bool waits_itself = true;
-  static constexpr int size = sizeof(T);
-  static constexpr int lanes = vector_bytes / size;
-  static constexpr int batch = Whole ? 4 : 2;
-  using Walk = NormWalk<Last, lanes, Whole>;
+  static constexpr int lanes = Access::lanes;
+  static constexpr int batch = Access::batch;
+  using T = typename Access::Element;
+  using Walk = NormWalk<Last, lanes, Access::whole>;
   static constexpr int width = Walk::width;
   using Floats = Lanes<float, width>;
 
   struct Batch {
-    Raw<size, lanes> x[batch];
-    Raw<size, lanes> dy[batch];
+    typename Access::Loaded x[batch];
+    typename Access::Loaded dy[batch];
   };
 
   /// Both inputs of a thread.
@@ -90,12 +90,16 @@ struct GroupNormBackwardKernel : GroupNormBackwardArguments {
       Batch loaded{};
       unrolled<batch>([&](int j) {
         if (!walk.has(first + j)) return;
-        loaded.x[j] = walk.template read<size>(x, first + j, reuse);
-        loaded.dy[j] = walk.template read<size>(dy, first + j, reuse);
+        loaded.x[j] = Access::read(walk, x, first + j, reuse);
+        loaded.dy[j] = Access::read(walk, dy, first + j, reuse);
       });
       return loaded;
     }
   };
+
+  static TREADLE_DEVICE T& edge(const typename Walk::Track& track, int distance) {
+    return reinterpret_cast<T*>(track.first)[distance];
+  }
 
   struct Local {
     SumPair* statistics;  // Each piece's mean and r.
@@ -195,13 +199,20 @@ struct GroupNormBackwardKernel : GroupNormBackwardArguments {
       centre[lane] = local.statistics[walk.tile.piece_of(t, walk.channel_in(lane))][0];
     });
     Lanes<SumPair, width> sums{};
+    if constexpr (Walk::has_edges) {
+      walk.for_each_edge([&](int distance) {
+        const float x = edge(inputs.x, distance);
+        const float dy = edge(inputs.dy, distance);
+        sums[0] = {sums[0][0] + dy, fma(dy, x - centre[0], sums[0][1])};
+      });
+    }
 #pragma unroll 1
     for (int first = 0; first < walk.count; first += batch) {
       unrolled<batch>([&](int j) {
         if (!walk.has(first + j)) return;
         // Lanes outside a window have dy = 0.
-        const Lanes<float, lanes> x = widen<T>(loaded.x[j]);
-        const Lanes<float, lanes> dy = widen<T>(loaded.dy[j]);
+        const Lanes<float, lanes> x = Access::values(loaded.x[j]);
+        const Lanes<float, lanes> dy = Access::values(loaded.dy[j]);
         unrolled<lanes>([&](int i) {
           SumPair& own = sums[i % width];
           own = {own[0] + dy[i], fma(dy[i], x[i] - centre[i % width], own[1])};
@@ -241,6 +252,14 @@ struct GroupNormBackwardKernel : GroupNormBackwardArguments {
       if (!supplied_statistics) of_x[lane] = local.groups[piece];
     });
     const typename Walk::Track to = walk.track(diff_src);
+    if constexpr (Walk::has_edges) {
+      walk.for_each_edge([&](int distance) {
+        const float x = edge(inputs.x, distance);
+        const float dy = edge(inputs.dy, distance);
+        const float part = supplied_statistics ? 0 : fma(x - centre[0], of_x[0][1], of_x[0][0]);
+        edge(to, distance) = T(fma(dy, of_dy[0], part));
+      });
+    }
 #pragma unroll 1
     for (int next = walk.count - batch; next > -batch; next -= batch) {
       unrolled<batch>([&](int j) {
@@ -248,14 +267,14 @@ struct GroupNormBackwardKernel : GroupNormBackwardArguments {
         // With supplied statistics dx is a multiple of dy, and a NaN in x must not reach it.
         Lanes<float, lanes> dx{};
         if (!supplied_statistics) {
-          const Lanes<float, lanes> x = widen<T>(loaded.x[j]);
+          const Lanes<float, lanes> x = Access::values(loaded.x[j]);
           unrolled<lanes>([&](int i) {
             dx[i] = fma(x[i] - centre[i % width], of_x[i % width][1], of_x[i % width][0]);
           });
         }
-        const Lanes<float, lanes> dy = widen<T>(loaded.dy[j]);
+        const Lanes<float, lanes> dy = Access::values(loaded.dy[j]);
         unrolled<lanes>([&](int i) { dx[i] = fma(dy[i], of_dy[i % width], dx[i]); });
-        walk.write(to, next + j, narrow<T>(dx));
+        Access::write(walk, to, next + j, dx);
       });
       loaded = inputs.read(next - batch, Reuse::never);
     }
@@ -267,12 +286,13 @@ namespace {
 class GroupNormBackwardRoutine final : public Routine {
  public:
   GroupNormBackwardRoutine(const GroupNormBackwardProblem& problem, const NormLayout& layout,
-                           const NormView& dx_view, const NormTiling& tiling)
+                           const NormView& dx_view, const NormTiling& tiling, bool by_elements)
       : slots_(problem),
         x_view_(layout.src),
         dy_view_(layout.diff_dst),
         dx_view_(dx_view),
         tiling_(tiling),
+        by_elements_(by_elements),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
     reserve(tiling.batches() * tiling.splits * tiling.channels * sizeof(SumPair));
@@ -303,19 +323,27 @@ class GroupNormBackwardRoutine final : public Routine {
         .parameter_type = parameter_type_,
         .supplied_statistics = slots_.supplied_statistics,
         .phase = Phase::both};
-    const bool last = x_view_.channels_last;
-    const std::int64_t row = last ? tiling_.channels : tiling_.positions;
-    const bool whole = arguments.src.is_in_vectors(row) && arguments.diff_dst.is_in_vectors(row) &&
-                       arguments.diff_src.is_in_vectors(row);
+    const auto is_whole = [&](const NormTensor& tensor) {
+      return x_view_.channels_last ? tensor.is_in_vectors(tiling_.channels)
+                                   : tensor.is_aligned_like(arguments.src);
+    };
+    const bool whole =
+        is_whole(arguments.src) && is_whole(arguments.diff_dst) && is_whole(arguments.diff_src);
     with_float_type(type_, [&]<class T>(Type<T>) {
-      if (last && whole) return start(call, GroupNormBackwardKernel<true, T, true>{arguments});
-      if (last) return start(call, GroupNormBackwardKernel<true, T, false>{arguments});
-      if (whole) return start(call, GroupNormBackwardKernel<false, T, true>{arguments});
-      start(call, GroupNormBackwardKernel<false, T, false>{arguments});
+      if (by_elements_)
+        return start(call, GroupNormBackwardKernel<true, ElementAccess<T>>{arguments});
+      whole ? start_with<TypedAccess<T, true>>(call, arguments)
+            : start_with<TypedAccess<T, false>>(call, arguments);
     });
   }
 
  private:
+  template <class Access>
+  void start_with(const Call& call, const GroupNormBackwardArguments& arguments) const {
+    x_view_.channels_last ? start(call, GroupNormBackwardKernel<true, Access>{arguments})
+                          : start(call, GroupNormBackwardKernel<false, Access>{arguments});
+  }
+
   template <class Kernel>
   void start(const Call& call, Kernel kernel) const {
     const bool wants_parameters = kernel.parameters.rows != nullptr;
@@ -340,6 +368,7 @@ class GroupNormBackwardRoutine final : public Routine {
   NormView dy_view_;
   NormView dx_view_;
   NormTiling tiling_;
+  bool by_elements_;
   DType type_;
   DType parameter_type_;
   std::size_t partial_sums_offset_ = 0;
@@ -354,8 +383,10 @@ Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& p
   if (layout.obstacle != nullptr) return layout.obstacle;
   if (!layout.dst) return "diff_src differs from src in its type or its order of axes";
   const int size = size_of(problem.desc(problem.src).dtype());
+  const int lanes = vector_bytes / size;
+  const bool by_elements = layout.src.channels_last && problem.channels % lanes != 0;
   const NormKernelFacts kernel{.channels_last = layout.src.channels_last,
-                               .lanes = vector_bytes / size,
+                               .lanes = by_elements ? 1 : lanes,
                                .element_bytes = 2 * size,
                                .keeps_channels = true,
                                .resident = 2};
@@ -363,7 +394,8 @@ Answer plan_group_norm(const Planner& planner, const GroupNormBackwardProblem& p
   if (const char* reason = choose_tiling(problem, kernel, facts_of(planner), scheme, tiling)) {
     return reason;
   }
-  return std::make_unique<GroupNormBackwardRoutine>(problem, layout, *layout.dst, tiling);
+  return std::make_unique<GroupNormBackwardRoutine>(problem, layout, *layout.dst, tiling,
+                                                    by_elements);
 }
 
 }  // namespace treadle::detail::gpu

@@ -16,6 +16,7 @@ struct TypedAccess {
   static constexpr int batch = Whole ? 4 : 2;
   static constexpr int write_batch = batch;
   static constexpr bool whole = Whole;
+  using Element = T;
   using Loaded = Raw<sizeof(T), lanes>;
 
   NormTensor dst;
@@ -30,14 +31,25 @@ struct TypedAccess {
     return walk.template read<sizeof(T)>(from, i, reuse);
   }
   static TREADLE_DEVICE Lanes<float, lanes> values(const Loaded& raw) { return widen<T>(raw); }
+  template <class Walk>
+  static TREADLE_DEVICE void write(const Walk& walk, const typename Walk::Track& to, int i,
+                                   const Lanes<float, lanes>& y) {
+    walk.write(to, i, narrow<T>(y));
+  }
 
   /// Returns the function that finishes and stores the thread's vector number i.
   template <class Walk>
   TREADLE_DEVICE auto writer(const Walk& walk) const {
     return [this, &walk, to = walk.track(dst)](int i, Lanes<float, lanes> y) {
       activation.apply<sizeof(T) == 2>(y);
-      walk.write(to, i, narrow<T>(y));
+      write(walk, to, i, y);
     };
+  }
+
+  template <class Walk>
+  TREADLE_DEVICE void finish_edge(const Walk& walk, int distance, Lanes<float, 1> y) const {
+    activation.apply<sizeof(T) == 2>(y);
+    reinterpret_cast<T*>(walk.track(dst).first)[distance] = T(y[0]);
   }
 };
 
@@ -49,6 +61,7 @@ struct ElementAccess {
   static constexpr int batch = 16;
   static constexpr int write_batch = batch;
   static constexpr bool whole = true;
+  using Element = T;
   using Loaded = T;
 
   NormTensor dst;
@@ -62,12 +75,17 @@ struct ElementAccess {
     return *reinterpret_cast<const T*>(from.first + i * from.step);
   }
   static TREADLE_DEVICE Lanes<float, 1> values(T x) { return {{x}}; }
+  template <class Walk>
+  static TREADLE_DEVICE void write(const Walk&, const typename Walk::Track& to, int i,
+                                   const Lanes<float, 1>& y) {
+    *reinterpret_cast<T*>(to.first + i * to.step) = T(y[0]);
+  }
 
   template <class Walk>
   TREADLE_DEVICE auto writer(const Walk& walk) const {
-    return [this, to = walk.track(dst)](int i, Lanes<float, 1> y) {
+    return [this, &walk, to = walk.track(dst)](int i, Lanes<float, 1> y) {
       activation.apply<sizeof(T) == 2>(y);
-      *reinterpret_cast<T*>(to.first + i * to.step) = T(y[0]);
+      write(walk, to, i, y);
     };
   }
 };

@@ -28,6 +28,14 @@ struct NormTensor {
     return all % vector_bytes == 0;
   }
 
+  /// Whether both tensors' rows start at the same place in a vector.
+  bool is_aligned_like(const NormTensor& other) const {
+    const auto apart =
+        reinterpret_cast<std::intptr_t>(data) ^ reinterpret_cast<std::intptr_t>(other.data);
+    return (apart | (sample_stride ^ other.sample_stride) | (pitch ^ other.pitch)) % vector_bytes ==
+           0;
+  }
+
   std::byte* data;
   std::int64_t sample_stride;
   std::int64_t pitch;
@@ -68,12 +76,14 @@ struct NormTile {
   int pieces;
 };
 
-/// A thread's vectors in one sample of a tile. With `Whole`, all rows are whole aligned vectors,
-/// which saves most of the instructions around a load.
+/// A thread's vectors in one sample of a tile. With `Whole`, all of them are whole and aligned,
+/// which saves most of the instructions around a load. With channels first, that leaves a few
+/// elements at both ends of a row: its edges.
 template <bool Last, int N, bool Whole>
 struct NormWalk {
   /// Channels that a thread has.
   static constexpr int width = Last ? N : 1;
+  static constexpr bool has_edges = Whole && !Last;
 
   /// The thread's vectors in one tensor.
   struct Track {
@@ -92,9 +102,13 @@ struct NormWalk {
     if (channels == 0) own = 0;
     copy = Last ? y : x;
     first = Last ? y : x * N;
-    if constexpr (!Last && !Whole) first -= lead_of(track(anchor).first, anchor.size, N);
-    count = channels > 0 && tile.positions > 0 ? divide(tile.positions - first + t.step - 1, t.step)
-                                               : 0;
+    int end = tile.positions;
+    if constexpr (!Last) {
+      const int lead = lead_of(track(anchor).first, anchor.size, N);
+      first += Whole ? at_most(-lead & (N - 1), end) : -lead;
+      if constexpr (Whole) end = head() + body();
+    }
+    count = channels > 0 && end > 0 ? divide(end - first + t.step - 1, t.step) : 0;
   }
 
   static TREADLE_DEVICE std::byte* address(const NormTensor& tensor, std::int64_t sample,
@@ -112,6 +126,18 @@ struct NormWalk {
   TREADLE_DEVICE bool has(int i) const {
     return static_cast<unsigned>(i) < static_cast<unsigned>(count);
   }
+
+  /// Calls `visit` with each of the thread's elements in the edges, as a distance from `first`.
+  template <class Visit>
+  TREADLE_DEVICE void for_each_edge(const Visit& visit) const {
+#pragma unroll 1
+    for (int i = copy; i < tile.positions - body() && channels > 0; i += t.across) {
+      visit((i < head() ? i : i + body()) - first);
+    }
+  }
+  /// A row's elements before its first whole vector, and in all of these.
+  TREADLE_DEVICE int head() const { return first - copy * N; }
+  TREADLE_DEVICE int body() const { return (tile.positions - head()) & -N; }
 
   /// Of a vector that exists. Its start is the epilogue's flat index.
   TREADLE_DEVICE Window<N> window(int i) const {
