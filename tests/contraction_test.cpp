@@ -32,6 +32,11 @@ TEST_P(ContractionProblems, Deconvolution) {
              {"depthwise", "gemm", "composed"});
 }
 
+TEST_P(ContractionProblems, FewChannelsOnTheCpu) {
+  if (engine().kind() != EngineKind::cpu) GTEST_SKIP() << "these shapes are for the CPU's kernels";
+  check_hard("few_channels.txt", {}, {"depthwise", "gemm"});
+}
+
 TEST_P(ContractionProblems, OnAmx) {
   const Matmul large{.src = {{64, 64}, bf16}, .weights = {{64, 64}, bf16}};
   if (plan(engine(), large).implementation() != "cpu:amx") GTEST_SKIP() << "there is no AMX";

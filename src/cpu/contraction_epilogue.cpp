@@ -59,6 +59,7 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
     rest = take_steps(problem, product, rows_adjoin,
                       blocking.has_panels() && !is_integer(blocking.word));
     if (rest.empty() && rows_adjoin && (dst_.type == DType::f32 || !to_float_)) return;
+    only_narrows_ = rows_adjoin && addend_ < 0 && take_quantization(problem, rest);
   }
   const Along order = blocking.scheme == Scheme::slides         ? Along::batch
                       : by_rows_ != is_turned(problem, product) ? Along::rows
@@ -112,6 +113,28 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
   }
   if (next != chain.end()) clamp_ = clamp_of(*next);
   return {next + (clamp_ ? 1 : 0), chain.end()};
+}
+
+bool ProductEpilogue::take_quantization(const ContractionProblem& problem,
+                                        std::span<const Step> steps) {
+  const auto take = [&](BinaryAlg alg, DType type, int& slot) {
+    if (steps.empty() || !is_binary(steps[0], alg) || steps[0].operand.type != type ||
+        problem.desc(steps[0].operand.slot).elements() != 1) {
+      return;
+    }
+    slot = steps[0].operand.slot;
+    steps = steps.subspan(1);
+  };
+  take(BinaryAlg::div, DType::f32, dst_scale_);
+  take(BinaryAlg::add, DType::s32, dst_zero_point_);
+  return steps.empty();
+}
+
+Narrowing ProductEpilogue::narrowing(const Call& call, const Block& block) const {
+  return {
+      dst_.type, dst_scale_ < 0 ? 1 : *call.get<float>(dst_scale_),
+      dst_zero_point_ < 0 ? -0.0F : static_cast<float>(*call.get<std::int32_t>(dst_zero_point_)),
+      call.locate(dst_) + block.column * size_of(dst_.type)};
 }
 
 void ProductEpilogue::aim(const Call& call, const Block& block, std::int64_t offset,

@@ -25,6 +25,10 @@ class ProductEpilogue {
   /// Kernels leave nothing to `finish`, and store in dst.
   bool is_direct() const { return !rest_; }
 
+  /// All that `finish` does is what a `Narrowing` says, into rows of adjoining columns.
+  bool only_narrows() const { return only_narrows_; }
+  Narrowing narrowing(const Call& call, const Block& block) const;
+
   /// Has a kernel run its part of the chain. The block's batch starts at `offset` in dst, and
   /// `row_bias` at its first row.
   void aim(const Call& call, const Block& block, std::int64_t offset, Ending& ending) const;
@@ -35,6 +39,8 @@ class ProductEpilogue {
   /// Takes the first steps for the kernels, and returns the others.
   std::span<const Step> take_steps(const ContractionProblem& problem, const Product& product,
                                    bool rows_adjoin, bool takes_row_bias);
+  /// Whether the steps are at most dst's one scale and zero point.
+  bool take_quantization(const ContractionProblem& problem, std::span<const Step> steps);
   void finish_run(const Call& call, std::int64_t index, std::int64_t count, const float* x) const;
 
   const CpuDevice& device_;
@@ -52,6 +58,10 @@ class ProductEpilogue {
   int addend_ = -1;  // A slot.
   std::optional<std::array<float, 2>> clamp_;
   std::unique_ptr<const Evaluator<float>> rest_;
+  bool only_narrows_ = false;
+  // Slots of single numbers.
+  int dst_scale_ = -1;
+  int dst_zero_point_ = -1;
 };
 
 }  // namespace treadle::detail::cpu::gemm

@@ -291,6 +291,9 @@ void Factors::copy_b(Tiles& tiles) {
   } else if (words_ > 0) {
     blocking_.b == Source::along_terms ? copy_b_along(tiles, panels) : copy_b_across(tiles, panels);
   }
+  if (blocking_.in_quads) {
+    device_.contraction.make_quads(reinterpret_cast<float*>(panels), words_, tiles.columns);
+  }
 }
 
 std::span<const Run> Factors::start_chunk(std::int64_t chunk, Tiles& tiles) {

@@ -19,12 +19,6 @@ inline constexpr int dot_columns = is_avx512 ? 8 : 4;
 
 /// The sums of the lanes of four vectors.
 TREADLE_MATH hn::Vec128<float> sum_lanes(const Floats* vectors) {
-  const auto fold = [](auto tag, Floats one, Floats other) TREADLE_LAMBDA {
-    const auto x = hn::BitCast(tag, one);
-    const auto y = hn::BitCast(tag, other);
-    return hn::Add(hn::BitCast(FloatTag(), hn::InterleaveLower(tag, x, y)),
-                   hn::BitCast(FloatTag(), hn::InterleaveUpper(tag, x, y)));
-  };
   const auto halve = [](auto x) TREADLE_LAMBDA {
     if constexpr (sizeof x > sizeof(hn::Vec128<float>)) {
       const hn::Half<hn::DFromV<decltype(x)>> half;
@@ -33,9 +27,7 @@ TREADLE_MATH hn::Vec128<float> sum_lanes(const Floats* vectors) {
       return x;
     }
   };
-  return halve(halve(fold(hn::Repartition<std::uint64_t, FloatTag>(),
-                          fold(FloatTag(), vectors[0], vectors[1]),
-                          fold(FloatTag(), vectors[2], vectors[3]))));
+  return halve(halve(sum_quads(vectors[0], vectors[1], vectors[2], vectors[3])));
 }
 
 /// A tile's columns over some terms, which stay in the first-level cache while the rows pass.

@@ -10,6 +10,7 @@
 #include "cpu/contraction_copies-inl.hpp"
 #include "cpu/contraction_few_rows-inl.hpp"
 #include "cpu/contraction_panels-inl.hpp"
+#include "cpu/contraction_quads-inl.hpp"
 #include "cpu/contraction_slides-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,9 +62,12 @@ ContractionKernels make_contraction_kernels() {
   return {.lanes = lanes,
           .widest_panel = most_vectors * lanes,
           .widest_shuffle = is_baseline ? 1 : lanes / 2,
+          .widest_quads = is_baseline ? 0 : most_vectors * lanes / quad,
           .has_byte_quad = has_vnni(),
           .has_bf16_pair = has_bf16(),
           .panels = &panel_kernel<>,
+          .quads = &multiply_quads,
+          .make_quads = &make_quads,
           .few_rows = &few_rows_kernel,
           .slide =
               [](Spread spread, bool of_weights) {

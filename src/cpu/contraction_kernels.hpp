@@ -26,6 +26,9 @@ constexpr int terms_in(Word word) {
 }
 constexpr bool is_integer(Word word) { return word != Word::f32 && word != Word::bf16_pair; }
 
+/// The terms that the kernel for few columns takes at a time.
+inline constexpr int quad = 4;
+
 /// With two vectors of AVX2 or four of AVX-512, so many rows fill the registers.
 inline constexpr int tile_rows = 6;
 /// With one vector, it takes so many to hide a multiplication's latency.
@@ -82,6 +85,14 @@ struct Ending {
   std::int64_t Row::* out_offset = &Row::sums;
   /// `out` is far enough from the core to be asked for ahead.
   bool is_out_cold;
+};
+
+/// What follows an `Ending` where dst has 8 or 16 bits.
+struct Narrowing {
+  DType type;
+  float divisor;
+  float zero_point;
+  std::byte* out;
 };
 
 /// Sums over segments of terms. Steps are in bytes.
@@ -166,11 +177,17 @@ struct ContractionKernels {
   short lanes;
   short widest_panel;
   short widest_shuffle;  ///< The most channels of a group for `Spread::shuffled`.
+  short widest_quads;    ///< The most columns for `quads`.
   bool has_byte_quad;
   bool has_bf16_pair;
 
   /// Each word of a's rows times a panel's line of b.
   Multiply (*panels)(Word word);
+  /// The same for f32 and one panel of so few columns that each gets four lanes, for four terms.
+  /// Segments are of whole quads, which are contiguous in a.
+  Multiply quads;
+  /// Rearranges so many lines of such a panel, in place.
+  void (*make_quads)(float* panel, std::int64_t lines, std::int64_t columns);
   /// b has `type`, and lies in place: with `by_dots` each column is a panel, and otherwise each
   /// line is contiguous. The sums are added to `out`, in whole vectors, and nothing else is done to
   /// them.

@@ -116,6 +116,18 @@ Source source_of_b(const Machine& machine, const Product& product, const Blockin
   return along && product.columns.b != 1 ? Source::along_terms : Source::across_terms;
 }
 
+/// It takes many rows to make up for arranging b, and many terms for adding up the quads.
+bool takes_quads(const Machine& machine, const Product& product, const Blocking& blocking) {
+  const Extent& inner = product.terms[0];
+  const bool is_dense =
+      blocking.a == Source::in_place ? inner.a == 1 : blocking.a == Source::along_terms;
+  return blocking.scheme == Scheme::panels && blocking.word == Word::f32 && is_dense &&
+         product.columns.size <= machine.kernels.widest_quads &&
+         blocking.panel == machine.kernels.lanes && inner.size % quad == 0 && inner.position == 0 &&
+         !product.is_bias_gradient() && count(product.rows) >= strip_rows &&
+         count(product.terms) >= 2 * product.columns.size;
+}
+
 void choose_chunks(const Machine& machine, const Product& product, Blocking& blocking) {
   const std::int64_t terms = count(product.terms);
   if (terms == 0) return;
@@ -277,6 +289,8 @@ std::int64_t most_few_rows(const Machine& machine, const Product& product, Schem
       product.columns.b % lanes != 0 || product.rows[0].a % lanes != 0) {
     return least;
   }
+  // With AVX-512 and large caches the main kernel soon wins, unless there is padding to leave out.
+  if (lanes > 8 && machine.cache_bytes > 1 << 20 && product.bounds.guards == 0) return 28;
   // Adding up a sum's lanes takes as long as 3.5 vectors of terms, and transposing b as 10 rows.
   const std::int64_t piece = std::min(product.terms[0].size, longest_piece(machine));
   return std::clamp<std::int64_t>(3 * piece / lanes, least, most_dot_rows);
@@ -323,6 +337,7 @@ ContractionKernels::Multiply kernel_of(const Machine& machine, const Product& pr
                                        const Blocking& blocking) {
   if (blocking.scheme == Scheme::amx) return amx_kernels(machine.target, blocking.word).multiply;
   const ContractionKernels& kernels = machine.kernels;
+  if (blocking.in_quads) return kernels.quads;
   return blocking.has_few_rows() ? kernels.few_rows(product.b.type, blocking.scheme == Scheme::dots)
                                  : kernels.panels(blocking.word);
 }
@@ -345,6 +360,8 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
   choose_chunks(machine, product, blocking);
   blocking.a = source_of_a(machine, product, blocking);
   blocking.b = source_of_b(machine, product, blocking);
+  blocking.in_quads = takes_quads(machine, product, blocking);
+  if (blocking.in_quads && blocking.b == Source::in_place) blocking.b = Source::across_terms;
   choose_wishes(machine, problem, product, blocking);
   choose_splits(product, blocking);
   choose_blocks(machine, product, blocking);

@@ -166,7 +166,12 @@ std::optional<Spread> choose_spread(const ContractionKernels& kernels,
     return Spread::shuffled;
   }
   const bool fills_vectors = problem.groups == 1 || outer % kernels.lanes == 0;
-  if (!problem.is_integer() && taps > 1 && fills_vectors && outer > 0 && outer <= line_words) {
+  // The main kernel's quads fill the lanes that these would leave idle.
+  const bool suits_quads = problem.form != Form::weights && inner % quad == 0 &&
+                           inner >= 4 * quad &&
+                           outer <= std::min<int>(kernels.widest_quads, kernels.lanes / 2);
+  if (!problem.is_integer() && !suits_quads && taps > 1 && fills_vectors && outer > 0 &&
+      outer <= line_words) {
     return Spread::broadcast;
   }
   return std::nullopt;

@@ -27,6 +27,8 @@ class SlideRun {
         plan_(choose_slides(machine_of(device), problem, product)),
         of_weights_(problem.form == ContractionProblem::Form::weights),
         epilogue_(device, problem, product, {.scheme = Scheme::slides}),
+        narrow_(choose_narrow()),
+        has_byte_quads_(choose_word(device.contraction, problem) == Word::byte_quad),
         slide_(device.contraction.slide(plan_.spread, of_weights_)),
         dense_bytes_{dense_bytes(problem.desc(problem.a.slot)),
                      dense_bytes(problem.desc(problem.b.slot))},
@@ -72,6 +74,17 @@ class SlideRun {
   };
 
   int lanes() const { return device_.contraction.lanes; }
+
+  StencilKernel choose_narrow() const {
+    const std::int64_t last_band = plan_.columns - (plan_.bands - 1) * plan_.band;
+    if (plan_.stencil == nullptr || !epilogue_.only_narrows() || last_band < 2 * lanes())
+      return nullptr;
+    return narrow_stencil_kernel(device_.target,
+                                 {std::ssize(plan_.tracks), plan_.tracks[0].taps, plan_.stride},
+                                 product_.a.type, product_.dst.type);
+  }
+  bool stores_in_dst() const { return epilogue_.is_direct() || narrow_ != nullptr; }
+
   /// The floats of a task's gradients of weights, and a granule that the epilogue may read.
   std::int64_t slab() const { return round_up(terms_ * pitch_, granule) + granule; }
 
@@ -136,9 +149,9 @@ class SlideRun {
         channels,
         is_a && plan_.spread == Spread::broadcast ? channels : round_up(channels, lanes()),
         0};
-    if (factor.type != DType::f32 || source.stride != 1) return source;
+    if ((factor.type != DType::f32 && narrow_ == nullptr) || source.stride != 1) return source;
     // A last vector may reach into the next pixel, but not out of the tensor.
-    if (source.pitch == channels) {
+    if (source.pitch == channels || narrow_ != nullptr) {
       source.limit = std::numeric_limits<std::uintptr_t>::max();
     } else if (const std::size_t bytes = dense_bytes_[is_a ? 0 : 1]) {
       source.limit = start + bytes - source.pitch * size + 1;
@@ -178,9 +191,9 @@ class SlideRun {
     return list;
   }
 
-  void run_stencil(const PixelSource& a, const Extent& pixel, const float* zeros, float* weights,
-                   Memory& memory, const Slides& slides) const {
-    Stencil stencil{};
+  void run_stencil(const PixelSource& a, const Extent& pixel, float* zeros, float* weights,
+                   Memory& memory, const Slides& slides, Stencil& stencil) const {
+    stencil.first = stencil.end = 0;
     for (std::size_t i = 0; i < plan_.tracks.size(); ++i) {
       stencil.weights[i] = weights + plan_.tracks[i].term * pitch_;
       if (const PixelList* list = fetch_track(a, pixel, i, slides.row_count, zeros, memory)) {
@@ -190,12 +203,23 @@ class SlideRun {
       } else {
         stencil.tracks[i] = {reinterpret_cast<std::uintptr_t>(zeros), 0};
         if (of_weights_) stencil.weights[i] = nullptr;
+        if (narrow_ != nullptr) stencil.weights[i] = zeros;  // A zero less a zero point is none.
       }
     }
     stencil.gradients = memory.lists.back().inside;
-    stencil.out_step = epilogue_.is_direct() ? plan_.pixels[0].dst : sums_pitch(slides.columns);
-    stencil.ahead = asks_ahead_ && a.is_in_place() ? next_line().a * word_bytes : 0;
-    plan_.stencil(slides, stencil);
+    (narrow_ != nullptr ? narrow_ : plan_.stencil)(slides, stencil);
+  }
+
+  /// What all lines have in common.
+  Stencil start_stencil(const Call& call, const Block& block, const PixelSource& a) const {
+    Stencil stencil{};
+    stencil.out_step = stores_in_dst() ? plan_.pixels[0].dst : sums_pitch(block.columns);
+    stencil.ahead = asks_ahead_ && a.is_in_place() ? next_line().a * a.size : 0;
+    stencil.type = product_.a.type;
+    stencil.zero_point = a.zero_point;
+    stencil.has_byte_quads = has_byte_quads_;
+    if (narrow_ != nullptr) stencil.narrowing = epilogue_.narrowing(call, block);
+    return stencil;
   }
 
   /// The stretches leave out the tracks that miss a.
@@ -248,7 +272,8 @@ class SlideRun {
     Block block = block_of(band);
     const PixelSource a = source_of(call, block, true, zero_points[0]);
     const PixelSource gradients = of_weights_ ? source_of(call, block, false, 0) : PixelSource{};
-    auto* zeros = reinterpret_cast<float*>(memory.zeros.take(a.pitch * word_bytes));
+    auto* zeros = reinterpret_cast<float*>(
+        memory.zeros.take((narrow_ != nullptr ? terms_ * pitch_ : a.pitch) * word_bytes));
     start_lists(a, memory);
 
     Slides start{};
@@ -270,6 +295,8 @@ class SlideRun {
     }
 
     Slides slides = start;
+    Stencil stencil = start_stencil(call, block, a);
+    std::byte* const narrow_out = stencil.narrowing.out;
     const std::int64_t width = plan_.pixels[0].size;
     const std::int64_t first = plan_.all_lines() * part / parts;
     std::int64_t line = first % plan_.lines;
@@ -292,11 +319,12 @@ class SlideRun {
                         memory.lists.back());
       } else {
         if (epilogue_.is_direct()) slides.out = start.out + pixel.dst;
+        if (narrow_ != nullptr) stencil.narrowing.out = narrow_out + pixel.dst * a.size;
         if (start.addend != nullptr) slides.addend = start.addend + pixel.dst;
       }
-      plan_.stencil != nullptr ? run_stencil(a, pixel, zeros, weights, memory, slides)
+      plan_.stencil != nullptr ? run_stencil(a, pixel, zeros, weights, memory, slides, stencil)
                                : run_stretches(a, pixel, zeros, weights, memory, slides);
-      if (!of_weights_ && !epilogue_.is_direct()) {
+      if (!of_weights_ && !stores_in_dst()) {
         epilogue_.finish(call, {0, line * width + x, slides.row_count, block.column, block.columns},
                          {slides.out, sums_pitch(block.columns)});
       }
@@ -322,6 +350,8 @@ class SlideRun {
   SlidePlan plan_;
   bool of_weights_;
   ProductEpilogue epilogue_;
+  StencilKernel narrow_;  // If there is one, it takes the place of the plan's.
+  bool has_byte_quads_;
   ContractionKernels::Slide slide_;
   std::array<std::size_t, 2> dense_bytes_;
   bool asks_ahead_;

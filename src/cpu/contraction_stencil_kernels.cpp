@@ -4,23 +4,64 @@
 #define HWY_TARGET_INCLUDE "cpu/contraction_stencil_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/contraction_tiles-inl.hpp"
+#include "cpu/contraction_panels-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
+/// Reads a vector of a pixel as f32.
+template <class T>
+struct Reader {
+  TREADLE_MATH explicit Reader(const Stencil&) {}
+  TREADLE_MATH Floats operator()(const T* from) const { return load(from).v; }
+};
+
+TREADLE_MATH Ints load_bytes(const void* from) {
+  return hn::PromoteTo(
+      IntTag(), hn::LoadU(StorageTag<std::uint8_t>(), static_cast<const std::uint8_t*>(from)));
+}
+
+/// The low 16 bits are those of the nearest whole number, if it has no more.
+TREADLE_MATH Ints nearest_whole(Real x) { return bits_of(x + 0x1.8p23F); }
+
+/// Bytes of either sign become the low bits of a float, whose rest goes with the zero point.
+template <>
+struct Reader<std::uint8_t> {
+  TREADLE_MATH explicit Reader(const Stencil& stencil) {
+    const float base = 0x1p23F + (stencil.type == DType::s8 ? 128.0F : 0.0F);
+    bits = bits_of(base);
+    zero = base + static_cast<float>(stencil.zero_point);
+  }
+  TREADLE_MATH Floats operator()(const std::uint8_t* from) const {
+    return (from_bits(hn::Xor(load_bytes(from), bits)) - zero).v;
+  }
+
+  Ints bits;
+  Real zero;
+};
+
+/// The same bytes as whole numbers.
+template <>
+struct Reader<std::byte> {
+  TREADLE_MATH explicit Reader(const Stencil&) {}
+  TREADLE_MATH Ints operator()(const std::byte* from) const { return load_bytes(from); }
+};
+
 /// Goes along the tracks of `Vectors` vectors of columns, and loads each of their pixels once.
-template <StencilShape S, int Vectors>
+template <StencilShape S, int Vectors, class T = float>
 class Walk {
  public:
   /// So many rows meet one pixel.
   static constexpr int open_rows = (S.taps + S.stride - 1) / S.stride;
 
   TREADLE_MATH Walk(const Stencil& stencil, std::int64_t column)
-      : pixel_(-lead - stencil.first), inside_(stencil.end - stencil.first), ahead_(stencil.ahead) {
+      : read_(stencil),
+        pixel_(-lead - stencil.first),
+        inside_(stencil.end - stencil.first),
+        ahead_(stencil.ahead) {
     unrolled<S.tracks>([&](int t) TREADLE_LAMBDA {
-      tracks_[t] = {stencil.tracks[t].address + column * word_bytes, stencil.tracks[t].step};
+      tracks_[t] = {stencil.tracks[t].address + column * sizeof(T), stencil.tracks[t].step};
     });
   }
 
@@ -32,10 +73,10 @@ class Walk {
     unrolled<S.stride>([&](int phase) TREADLE_LAMBDA {
       if (static_cast<std::uint64_t>(pixel_++) >= inside_) return;
       if (ahead_ != 0) ask_ahead();
-      visit(
-          [&](int t, int v)
-              TREADLE_LAMBDA { return load(at_address<float>(tracks_[t].address) + v * lanes).v; },
-          [&](int row) TREADLE_LAMBDA { return (open_rows - 1 - row) * S.stride + phase - lead; });
+      visit([&](int t, int v)
+                TREADLE_LAMBDA { return read_(at_address<T>(tracks_[t].address) + v * lanes); },
+            [&](int row)
+                TREADLE_LAMBDA { return (open_rows - 1 - row) * S.stride + phase - lead; });
       unrolled<S.tracks>([&](int t) TREADLE_LAMBDA { tracks_[t].address += tracks_[t].step; });
     });
   }
@@ -47,10 +88,11 @@ class Walk {
   TREADLE_MATH void ask_ahead() const {
     unrolled<std::min(S.stride, S.tracks) * Vectors>([&](int i) TREADLE_LAMBDA {
       const std::uintptr_t pixel = tracks_[S.tracks - 1 - i / Vectors].address;
-      __builtin_prefetch(at_address<float>(pixel + ahead_) + i % Vectors * lanes, 0, 2);
+      __builtin_prefetch(at_address<T>(pixel + ahead_) + i % Vectors * lanes, 0, 2);
     });
   }
 
+  Reader<T> read_;
   PixelRun tracks_[S.tracks];
   std::int64_t pixel_;
   std::uint64_t inside_;
@@ -65,29 +107,18 @@ TREADLE_MATH void each_weight(const Visit& visit) {
   });
 }
 
-/// `finish(row, sums)` gets each row in turn.
-template <StencilShape S, int Vectors, class Finish>
-TREADLE_MATH void sum_rows(const Slides& slides, const Stencil& stencil, std::int64_t column,
-                           const Finish& finish) {
+/// `add(read, tap_of, sums)` adds a pixel to the open rows, and `finish(row, sums)` gets each row
+/// in turn.
+template <StencilShape S, int Vectors, class T, class Add, class Finish>
+TREADLE_MATH void walk_rows(const Slides& slides, const Stencil& stencil, std::int64_t column,
+                            const Add& add, const Finish& finish) {
   constexpr int open_rows = Walk<S, Vectors>::open_rows;
-  Floats weights[S.tracks][S.taps][Vectors];
-  each_weight<S, Vectors>([&](int t, int k, int v) TREADLE_LAMBDA {
-    weights[t][k][v] = load(stencil.weights[t] + k * slides.tap_step + column + v * lanes).v;
-  });
   Floats sums[open_rows][Vectors];
   clear(sums);
-  Walk<S, Vectors> walk(stencil, column);
+  Walk<S, Vectors, T> walk(stencil, column);
   for (int row = 1 - open_rows, end = slides.row_count; row < end; ++row) {
-    walk.complete_row([&](const auto& read, const auto& tap_of) TREADLE_LAMBDA {
-      unrolled<S.tracks * Vectors>([&](int i) TREADLE_LAMBDA {
-        const int t = i / Vectors;
-        const int v = i % Vectors;
-        const Floats x = in_register(read(t, v));
-        unrolled<open_rows>([&](int r) TREADLE_LAMBDA {
-          if (tap_of(r) >= 0) sums[r][v] = hn::MulAdd(x, weights[t][tap_of(r)][v], sums[r][v]);
-        });
-      });
-    });
+    walk.complete_row([&](const auto& read, const auto& tap_of)
+                          TREADLE_LAMBDA { add(read, tap_of, sums); });
     Floats whole[1][Vectors];
     unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
       whole[0][v] = sums[0][v];
@@ -96,6 +127,83 @@ TREADLE_MATH void sum_rows(const Slides& slides, const Stencil& stencil, std::in
     });
     if (row >= 0) finish(row, whole);
   }
+}
+
+template <StencilShape S, int Vectors, class T = float, class Finish>
+TREADLE_MATH void sum_rows(const Slides& slides, const Stencil& stencil, std::int64_t column,
+                           const Finish& finish) {
+  Floats weights[S.tracks][S.taps][Vectors];
+  each_weight<S, Vectors>([&](int t, int k, int v) TREADLE_LAMBDA {
+    weights[t][k][v] = load(stencil.weights[t] + k * slides.tap_step + column + v * lanes).v;
+  });
+  const auto add = [&](const auto& read, const auto& tap_of, auto& sums) TREADLE_LAMBDA {
+    unrolled<S.tracks * Vectors>([&](int i) TREADLE_LAMBDA {
+      const int t = i / Vectors;
+      const int v = i % Vectors;
+      const Floats x = in_register(read(t, v));
+      unrolled<Walk<S, Vectors>::open_rows>([&](int r) TREADLE_LAMBDA {
+        if (tap_of(r) >= 0) sums[r][v] = hn::MulAdd(x, weights[t][tap_of(r)][v], sums[r][v]);
+      });
+    });
+  };
+  walk_rows<S, Vectors, T>(slides, stencil, column, add, finish);
+}
+
+/// The same for bytes, where one instruction multiplies a word that has all three tracks' own.
+template <StencilShape S, int Vectors, class Finish>
+TREADLE_MATH void sum_rows_of_bytes(const Slides& slides, const Stencil& stencil,
+                                    std::int64_t column, const Finish& finish) {
+  static_assert(S.tracks == 3);
+  const auto word_of = [](const auto& byte) TREADLE_LAMBDA {
+    return hn::Or3(byte(0), hn::ShiftLeft<8>(byte(1)), hn::ShiftLeft<16>(byte(2)));
+  };
+  // Signed bytes are raised, since the instruction takes unsigned ones.
+  const bool is_signed = stencil.type == DType::s8;
+  const Ints raise = ints(is_signed ? 0x808080 : 0);
+  const std::int32_t zero = stencil.zero_point + (is_signed ? 128 : 0);
+  const bool has_excess = is_signed || zero != 0;
+  Floats weights[S.taps][Vectors];
+  Ints excess[S.taps][Vectors];
+  unrolled<S.taps * Vectors>([&](int i) TREADLE_LAMBDA {
+    const int k = i / Vectors;
+    const int v = i % Vectors;
+    const auto weight = [&](int t) TREADLE_LAMBDA {
+      return load(stencil.weights[t] + k * slides.tap_step + column + v * lanes);
+    };
+    weights[k][v] = from_bits(word_of([&](int t) TREADLE_LAMBDA {
+                      return hn::And(nearest_whole(weight(t)), ints(0xff));
+                    })).v;
+    excess[k][v] = ints(0);
+    if (has_excess)
+      excess[k][v] = hn::ConvertTo(
+          IntTag(), ((weight(0) + weight(1) + weight(2)) * static_cast<float>(zero)).v);
+  });
+  const auto add = [&](const auto& read, const auto& tap_of, auto& sums) TREADLE_LAMBDA {
+    const auto each_sum = [&](const auto& change) TREADLE_LAMBDA {
+      unrolled<Walk<S, Vectors>::open_rows * Vectors>([&](int i) TREADLE_LAMBDA {
+        Floats& sum = sums[i / Vectors][i % Vectors];
+        if (const int k = tap_of(i / Vectors); k >= 0) sum = change(sum, k, i % Vectors);
+      });
+    };
+    Ints words[Vectors];
+    unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
+      words[v] = word_of([&](int t) TREADLE_LAMBDA { return read(t, v); });
+    });
+    if (has_excess) {
+      unrolled<Vectors>([&](int v) TREADLE_LAMBDA { words[v] = hn::Xor(words[v], raise); });
+      each_sum([&](Floats sum, int k, int v)
+                   TREADLE_LAMBDA { return from_bits(hn::Sub(bits_of(sum), excess[k][v])).v; });
+    }
+    each_sum([&](Floats sum, int k, int v) TREADLE_LAMBDA {
+      return multiply_add<Word::byte_quad, true>(from_bits(words[v]).v, weights[k][v], sum);
+    });
+  };
+  walk_rows<S, Vectors, std::byte>(slides, stencil, column, add,
+                                   [&](int row, auto& sums) TREADLE_LAMBDA {
+                                     for (Floats& sum : sums[0])
+                                       sum = hn::ConvertTo(FloatTag(), bits_of(sum));
+                                     finish(row, sums);
+                                   });
 }
 
 template <StencilShape S, int Vectors>
@@ -136,6 +244,83 @@ TREADLE_MATH void sum_pixels(const Slides& slides, const Stencil& stencil, std::
     });
     out += step;
   });
+}
+
+/// Rounds and stores two vectors. Bytes must be within their type's range, or NaN.
+template <class T>
+TREADLE_MATH void store_pair(const Real (&x)[2], T* to) {
+  constexpr Rounding nearest = Rounding::nearest_even;
+  if constexpr (std::is_same_v<T, half>) {
+    put(to_halves<nearest>(with_canonical_nan(x[0]), with_canonical_nan(x[1])), to, false);
+  } else if constexpr (std::is_same_v<T, bfloat16>) {
+    const auto code = [&](int v) TREADLE_LAMBDA { return narrow<T, nearest>(x[v], ints(0)); };
+    put(hn::OrderedDemote2To(ShortTag(), code(0), code(1)), to, false);
+  } else {
+    const auto code = [&](int v) TREADLE_LAMBDA {
+      const auto is_number = hn::RebindMask(IntTag(), hn::Eq(x[v].v, x[v].v));
+      return hn::BitCast(hn::ScalableTag<std::uint16_t>(),
+                         hn::IfThenElseZero(is_number, nearest_whole(x[v])));
+    };
+    const auto shorts = hn::ConcatEven(hn::ScalableTag<std::uint16_t>(), code(1), code(0));
+    put(hn::TruncateTo(hn::Half<hn::ScalableTag<T>>(), shorts), to, false);
+  }
+}
+
+/// `T` is u8 for bytes of either sign.
+template <StencilShape S, class T>
+void sweep_narrow(const Slides& slides, const Stencil& stencil) {
+  constexpr int width = 2 * lanes;
+  const auto [type, divisor, zero_point, first_out] = stencil.narrowing;
+  const bool quantizes = divisor != 1 || zero_point != 0;
+  const float least = sizeof(T) > 1 ? -infinity : type == DType::s8 ? -128.0F : 0.0F;
+  const float most = sizeof(T) > 1 ? infinity : least + 255;
+  float low = slides.clamps ? slides.low : -infinity;
+  float high = slides.clamps ? slides.high : infinity;
+  if (!quantizes) {
+    low = std::clamp(low, least, most);
+    high = std::clamp(high, least, most);
+  }
+  const std::int64_t step = stencil.out_step;
+  for (std::int64_t done = 0; done < slides.columns; done += width) {
+    const std::int64_t column = std::min(done, slides.columns - width);  // The last overlaps.
+    const float* second_scale = slides.scales[1];
+    Real scale[2];
+    Real bias[2];
+    unrolled<2>([&](int v) TREADLE_LAMBDA {
+      const std::int64_t at = column + v * lanes;
+      scale[v] = slides.scales[0] != nullptr ? load(slides.scales[0] + at) : Real(1.0F);
+      bias[v] = slides.bias != nullptr ? load(slides.bias + at) : Real(-0.0F);
+    });
+    T* out = reinterpret_cast<T*>(first_out) + column;
+    const auto finish = [&](int, auto& sums) TREADLE_LAMBDA {
+      Real x[2] = {sums[0][0], sums[0][1]};
+      const auto each = [&](const auto& change) TREADLE_LAMBDA {
+        unrolled<2>([&](int v) TREADLE_LAMBDA { x[v] = change(v); });
+      };
+      if (second_scale != nullptr) {
+        each([&](int v) TREADLE_LAMBDA {
+          return fma(x[v] * scale[v], load(second_scale + column + v * lanes), bias[v]);
+        });
+      } else {
+        each([&](int v) TREADLE_LAMBDA { return fma(x[v], scale[v], bias[v]); });
+      }
+      each([&](int v) TREADLE_LAMBDA { return at_most(at_least(x[v], Real(low)), Real(high)); });
+      if (quantizes) {
+        each([&](int v) TREADLE_LAMBDA {
+          return at_most(at_least(x[v] / divisor + zero_point, Real(least)), Real(most));
+        });
+      }
+      store_pair(x, out);
+      out += step;
+    };
+    if constexpr (is_avx512 && sizeof(T) == 1) {
+      if (stencil.has_byte_quads) {
+        sum_rows_of_bytes<S, 2>(slides, stencil, column, finish);
+        continue;
+      }
+    }
+    sum_rows<S, 2, T>(slides, stencil, column, finish);
+  }
 }
 
 template <StencilShape S, int Vectors>
@@ -209,7 +394,26 @@ StencilKernel find(StencilShape shape) {
   return nullptr;
 }
 
+template <StencilShape S>
+StencilKernel find_narrow(DType type) {
+  if constexpr (is_baseline) {
+    return nullptr;
+  } else {
+    return type == DType::bf16  ? &sweep_narrow<S, bfloat16>
+           : type == DType::f16 ? &sweep_narrow<S, half>
+                                : &sweep_narrow<S, std::uint8_t>;
+  }
+}
+
 }  // namespace
+
+StencilKernel find_narrow_stencil(StencilShape shape, DType type) {
+  // In larger windows so many tracks meet each pixel that converting it once, into a copy, pays.
+  using S = StencilShape;
+  return shape == S{3, 3, 1}   ? find_narrow<S{3, 3, 1}>(type)
+         : shape == S{3, 3, 2} ? find_narrow<S{3, 3, 2}>(type)
+                               : nullptr;
+}
 
 StencilKernel find_stencil(StencilShape shape, bool of_weights) {
   using S = StencilShape;
@@ -227,6 +431,12 @@ namespace treadle::detail::cpu::gemm {
 
 StencilKernel stencil_kernel(std::int64_t target, StencilShape shape, bool of_weights) {
   return TREADLE_FOR_TARGET(target, find_stencil)(shape, of_weights);
+}
+
+StencilKernel narrow_stencil_kernel(std::int64_t target, StencilShape shape, DType src, DType dst) {
+  const auto is_byte = [](DType type) { return type == DType::s8 || type == DType::u8; };
+  const bool suits = size_of(src) == 2 ? src == dst : is_byte(src) && is_byte(dst);
+  return suits ? TREADLE_FOR_TARGET(target, find_narrow_stencil)(shape, src) : nullptr;
 }
 
 }  // namespace treadle::detail::cpu::gemm
