@@ -58,6 +58,11 @@ struct RowKernel {
     TREADLE_DEVICE float count() const { return static_cast<float>(end); }
     template <class Total, class Step, class Join>
     TREADLE_DEVICE Total fold(Total total, const Step& step, const Join& join) {
+#ifdef TREADLE_NVPTX
+      // Else DPC++ keeps each of its bits in a register from one fold to the next.
+      if constexpr (F == Fit::cut && is_packed) asm volatile("" : "+l"(mask));
+      if constexpr (F == Fit::cut && !is_packed) asm volatile("" : "+r"(mask));
+#endif
       for_each([&](int j) {
         const Floats own = is_packed ? widen(packed[j], type) : x[j];
         unrolled<lanes>([&](int i) {

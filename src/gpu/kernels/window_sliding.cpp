@@ -171,14 +171,17 @@ struct SlidingWindowKernel : SlidingWindow {
             exists ? index * tiling.out_plane + o * tiling.channels + channel : -1};
   }
 
+  /// An unsigned offset makes an address in one instruction.
+  TREADLE_DEVICE const T* element(unsigned offset) const {
+    return reinterpret_cast<const T*>(src) + offset;
+  }
+
   TREADLE_DEVICE void prefetch_row(const Columns& own, int row) const {
-    const T* data = reinterpret_cast<const T*>(src) + row * tiling.in_row;
-    unrolled<columns>([&](int u) { prefetch(data + own[u].last_in); });
+    unrolled<columns>([&](int u) { prefetch(element(row * tiling.in_row + own[u].last_in)); });
   }
 
   TREADLE_DEVICE Inputs read_row(const Columns& own, int row) const {
-    const T* data = reinterpret_cast<const T*>(src) + row * tiling.in_row;
-    const std::uint8_t* saved = selects ? indices + row * tiling.in_row : nullptr;
+    const unsigned start = row * tiling.in_row;
     Inputs inputs;
     unrolled<columns>([&](int u) {
       unrolled<Taps>([&](int j) {
@@ -186,9 +189,9 @@ struct SlidingWindowKernel : SlidingWindow {
         if (Vector && j >= own[u].count) return;
         int offset = own[u].last_in - j * tiling.channels;
         if (!Vector && j > 0) offset = at_least(offset, own[u].first_in);
-        inputs.data[u][j] = *reinterpret_cast<const Data*>(data + offset);
+        inputs.data[u][j] = *reinterpret_cast<const Data*>(element(start + offset));
         if constexpr (selects)
-          inputs.saved[u][j] = *reinterpret_cast<const Indices*>(saved + offset);
+          inputs.saved[u][j] = *reinterpret_cast<const Indices*>(indices + (start + offset));
       });
     });
     return inputs;
@@ -219,7 +222,7 @@ struct SlidingWindowKernel : SlidingWindow {
     if constexpr (!window::is_indexed(F)) activation.apply<false>(all.value);
     unrolled<columns>([&](int u) {
       if (u > 0 && own[u].out < 0) return;
-      const int offset = own[u].out + row * tiling.out_row;
+      const unsigned offset = own[u].out + row * tiling.out_row;
       T* to = reinterpret_cast<T*>(dst) + offset;
       if constexpr (Vector) {
         *reinterpret_cast<Data*>(to) = narrow<T>(all.value);

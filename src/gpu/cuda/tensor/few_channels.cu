@@ -154,17 +154,19 @@ struct FewChannelsKernel {
   TREADLE_DEVICE void multiply(std::uint32_t* sums, int lane, const Pixel* corner,
                                const uint4* columns, const int* tap_offsets) const {
     const int next_line = axes[1].pixel_step * axes[0].patch;
+    const int next_eight = 8 * axes[0].pixel_step;
 #pragma unroll 2
     for (int step = 0; step * taps_per_step < padded_taps; ++step) {
       const int offset = tap_offsets[step * taps_per_step + lane % 4];
-      Lanes<Fragment, 2> rows{};
+      // A tap beyond the last is zero, so that no NaN gets in. The mask also puts each word into a
+      // register of the compiler's choice, which else moves it again for each product.
+      const std::uint32_t mask = offset < 0 ? 0 : ~0U;
+      const Pixel* const first = corner + max(offset, 0);
+      Lanes<Fragment, 2> rows;
       unrolled<4>([&](int i) {
-        // A tap beyond the last reads nothing, so that no NaN gets in.
-        const Pixel pixel =
-            offset < 0 ? Pixel{}
-                       : corner[offset + i / 2 * next_line + i % 2 * 8 * axes[0].pixel_step];
-        rows[i / 2][i % 2] = pixel.x;
-        rows[i / 2][i % 2 + 2] = pixel.y;
+        const Pixel pixel = first[i / 2 * next_line + i % 2 * next_eight];
+        asm("and.b32 %0, %1, %2;" : "=r"(rows[i / 2][i % 2]) : "r"(pixel.x), "r"(mask));
+        asm("and.b32 %0, %1, %2;" : "=r"(rows[i / 2][i % 2 + 2]) : "r"(pixel.y), "r"(mask));
       });
       unrolled<4>([&](int pair) {
         const uint4 both = columns[(step * 4 + pair) * 32 + lane];
