@@ -45,30 +45,53 @@ TEST(HopperTiling, FitsTheDeviceAndTheProblemsReachEachKind) {
           tensor::tensor_obstacle(problem, product) != nullptr) {
         continue;
       }
-      const bool usual = tensor::TileChain(problem, product).usual.has_value();
-      const auto tiling = tensor::choose_hopper_tiling(h100, problem, product, usual);
+      const tensor::TileChain chain(problem, product);
+      const bool usual = chain.usual.has_value();
+      const auto tiling = tensor::choose_hopper_tiling(h100, problem, product, chain);
       if (!tiling) continue;
-      const auto& [boxed, cut] = *tiling;
+      const auto& [boxed, cut, dst] = *tiling;
       EXPECT_LE(cut.rings[1].end + tensor::hopper_fixed_bytes, h100.local_bytes);
       EXPECT_TRUE(usual || !cut.turned);
       EXPECT_LE(cut.parts.count, tensor::most_parts(problem, product));
       EXPECT_GE(cut.parts.count * cut.parts.steps, boxed.steps);
       EXPECT_LT((cut.parts.count - 1) * cut.parts.steps, boxed.steps);
       for (int side = 0; side < 2; ++side) {
-        EXPECT_GE(cut.tiles[side] * cut.rings[1 - side].sharers * cut.rings[side].tile_lines,
-                  boxed.sides[side].lines.count);
+        const std::int64_t tail = side * cut.tail_tiles * cut.tail.tile_lines;
+        EXPECT_GE(
+            (cut.tiles[side] * cut.rings[side].tile_lines + tail) * cut.rings[1 - side].sharers,
+            boxed.sides[side].lines.count);
         EXPECT_EQ(cut.parts.steps % boxed.sides[side].reuse, 0);
         if (boxed.sides[side].reuse > 1) kinds.insert("shared taps");
       }
+      if (cut.packs)
+        kinds.insert(dst ? "stored by boxes" : cut.turned ? "packed turned" : "packed");
+      if (cut.tail_tiles > 0) kinds.insert(cut.cluster() > 1 ? "tail of clusters" : "tail");
       kinds.insert({std::to_string(cut.rings[1].tile_lines), cut.turned ? "turned" : "straight",
                     cut.alternate ? "alternate" : "together",
                     cut.cluster() > 1 ? "cluster" : "alone",
                     cut.parts.count > 1 ? "parts" : "whole", usual ? "usual" : "general"});
     }
   }
-  EXPECT_EQ(kinds, (std::set<std::string>{"64", "128", "192", "256", "turned", "straight",
-                                          "alternate", "together", "cluster", "alone", "parts",
-                                          "whole", "usual", "general", "shared taps"}));
+  EXPECT_EQ(kinds, (std::set<std::string>{"64",
+                                          "128",
+                                          "192",
+                                          "256",
+                                          "turned",
+                                          "straight",
+                                          "alternate",
+                                          "together",
+                                          "cluster",
+                                          "alone",
+                                          "parts",
+                                          "whole",
+                                          "usual",
+                                          "general",
+                                          "shared taps",
+                                          "packed",
+                                          "packed turned",
+                                          "stored by boxes",
+                                          "tail",
+                                          "tail of clusters"}));
 }
 
 TEST(HopperTiling, NeighbouringLinesShareTheirPadding) {

@@ -3,6 +3,7 @@
 // How the `wgmma` kernel cuts up a product, and lays out its local memory.
 
 #include "gpu/hopper_boxes.hpp"
+#include "gpu/tile_chain.hpp"
 
 namespace treadle::detail::gpu::tensor {
 
@@ -38,11 +39,17 @@ struct HopperCut {
   /// Each group has tiles of its own, and one multiplies while the other is in its epilogue.
   /// Otherwise each has a block of one tile's side 0.
   bool alternate = false;
+  /// Sums are rounded to 16 bits before they pass through local memory.
+  bool packs = false;
   Parts parts{};
   int stages = 0;
   std::array<Ring, 2> rings{};
-  /// Along each side, of whole clusters.
+  /// Along each side, of whole clusters, without the tail's.
   std::array<std::int64_t, 2> tiles{};
+  /// The last lines of side 1 may have narrower tiles, so that more work-groups share the last
+  /// wave. Their boxes go into that side's slots.
+  std::int64_t tail_tiles = 0;
+  Ring tail{};
 
   int cluster() const { return rings[0].sharers * rings[1].sharers; }
 };
@@ -50,11 +57,12 @@ struct HopperCut {
 struct HopperTiling {
   BoxedProduct boxed;
   HopperCut cut;
+  std::optional<Boxes> dst;  ///< If the copy engine stores the chunks.
 };
 
 /// Nothing if the copy engine can't read the factors.
 std::optional<HopperTiling> choose_hopper_tiling(const Facts& facts,
                                                  const ContractionProblem& problem,
-                                                 const Product& product, bool has_usual_chain);
+                                                 const Product& product, const TileChain& chain);
 
 }  // namespace treadle::detail::gpu::tensor

@@ -3,8 +3,10 @@
 // A persistent work-group. For each side two warps have the copy engine fill its ring, and two
 // groups of four warps multiply and run the epilogue.
 //
-// There is one kernel for all types and tiles: only the short loop over steps exists for each.
+// One kernel has all types and tiles: only the short loop over steps exists for each. A second one
+// has the packed epilogue, since both epilogues would not fit the registers.
 
+#include "gpu/cuda/hopper/packed_epilogue.hpp"
 #include "gpu/cuda/hopper/ptx.hpp"
 #include "gpu/cuda/hopper/wgmma.hpp"
 #include "gpu/cuda/tensor/general_epilogue.hpp"
@@ -33,6 +35,7 @@ struct Job {
   int part;
   int first_step;
   int steps;
+  int blocks;  ///< Of side 1.
 };
 
 /// Clusters take jobs in turn. Tiles are numbered down a band of rows first, so that those which
@@ -46,40 +49,49 @@ struct Schedule {
   Divisor<int> parts;
   int steps;
   int steps_per_part;
+  int blocks;
+  // The tail's narrower tiles come last, one column after the other.
+  int first_tail_job;
+  int first_tail_line;
+  int tail_blocks;
+  Divisor<int> rows;
 };
 
-struct alignas(CUtensorMap) HopperKernel {
+struct alignas(CUtensorMap) HopperArguments {
   static constexpr int max_threads = 32 * (4 + consumer_warps);
   static constexpr int min_resident = 1;
   static constexpr bool waits_itself = true;
 
-  CUtensorMap maps[2];
+  CUtensorMap maps[3];  ///< Of the two sides, and of side 1's tail.
+  CUtensorMap dst_map;
   Feed feeds[2];
   Schedule schedule;
+  Ring tail;
   Divisor<int> stages;
   int cluster;
-  int loop;     ///< See `loop_number`.
+  int loop;     ///< Among those of a width.
   int depth;    ///< Terms in a step.
   bool turned;  ///< Only with a usual chain.
   bool alternate;
+  bool has_dst_map;
   /// The launch before this one is of the same call, and they share no output.
   bool follows_sibling;
   TileEpilogue epilogue;
 
   /// Only 16-bit types can be transposed.
-  static constexpr int loops_per_width = 8 + static_cast<int>(Operands::e5m2_e5m2) - 1;
-  static int loop_number(int blocks, Operands operands, int transposed) {
+  static constexpr int loops_of_halves = 8;
+  static constexpr int loops_per_width =
+      loops_of_halves + static_cast<int>(Operands::e5m2_e5m2) - 1;
+  static int loop_number(Operands operands, int transposed) {
     const int kind = static_cast<int>(operands);
-    return (blocks - 1) * loops_per_width + (kind < 2 ? kind * 4 + transposed : kind + 6);
+    return kind < 2 ? kind * 4 + transposed : kind + 6;
   }
-
-  TREADLE_DEVICE void operator()(Item item, std::byte* local) const;
 };
 
 /// What a warp knows of its place.
 class HopperWarp {
  public:
-  TREADLE_DEVICE HopperWarp(const HopperKernel& kernel, Item item, std::byte* local)
+  TREADLE_DEVICE HopperWarp(const HopperArguments& kernel, Item item, std::byte* local)
       : kernel_(kernel),
         lane_(item.thread() % 32),
         rank_(static_cast<int>(item.group()) & (kernel.cluster - 1)),
@@ -101,18 +113,19 @@ class HopperWarp {
   template <CopyKind Kind>
   TREADLE_DEVICE void produce(int side, int odd) const {
     const Feed& feed = kernel_.feeds[side];
-    const Ring& ring = feed.ring;
     const Coordinate own = feed.coordinates[lane_ % box_coordinates];
     const int pace = own.source == Coordinate::term   ? kernel_.depth
                      : own.source == Coordinate::step ? 1
                                                       : 0;
     const int box = lane_ / box_coordinates;
-    const int box_bytes = ring.box_lines * box_row_bytes;
-    const bool has_box = lane_ % box_coordinates == 0 && box < ring.boxes &&
-                         (Kind != CopyKind::box_to_both || box % 2 == rank_);
     int steps_before = 0;
     for (int number = first_job_; number < kernel_.schedule.jobs; number += clusters_) {
       const Job job = job_of(number);
+      const bool is_tail = side == 1 && number >= kernel_.schedule.first_tail_job;
+      const Ring& ring = is_tail ? kernel_.tail : feed.ring;
+      const int box_bytes = ring.box_lines * box_row_bytes;
+      const bool has_box = lane_ % box_coordinates == 0 && box < ring.boxes &&
+                           (Kind != CopyKind::box_to_both || box % 2 == rank_);
       const int line = (side == 0 ? job.first_lines[0] : job.first_lines[1]) + box * ring.box_lines;
       const int first_index = pace != 0                        ? job.first_step * pace
                               : own.source == Coordinate::line ? line
@@ -127,8 +140,8 @@ class HopperWarp {
         const Cursor cursor = cursor_at(steps_before + step);
         const int copies = divide(steps_before + step, feed.reuse);
         const bool is_new = copies * feed.reuse == steps_before + step;
-        const BoxCopy copy{&kernel_.maps[side], slot_of(feed, copies) + box * box_bytes,
-                           full(cursor.stage)};
+        const BoxCopy copy{&kernel_.maps[is_tail ? 2 : side],
+                           slot_of(feed, copies) + box * box_bytes, full(cursor.stage)};
         wait_for_phase(empty(cursor.stage), cursor.parity ^ 1);
         // No lane may still be waiting when the stage is full, and soon empty again.
         __syncwarp();
@@ -141,7 +154,6 @@ class HopperWarp {
 
   TREADLE_DEVICE void consume(int warp) const {
     const int group = warp / 4;
-    const int group_line = kernel_.alternate ? 0 : group * block_lines;
     const TileEpilogue& epilogue = kernel_.epilogue;
     std::byte* const buffer = local_ + kernel_.feeds[1].ring.end + warp * chunk_bytes;
     int steps_before = 0;
@@ -152,26 +164,35 @@ class HopperWarp {
       steps_before += job.steps;
       if (kernel_.alternate && turn != group) continue;
 
-      const ChunkPath path = path_of(job, group_line + warp % 4 * chunk_rows);
+      const ChunkPath path = path_of(job, warp);
       UsualChunks usual(epilogue, path, buffer, lane_, kernel_.turned);
       if (epilogue.is_usual) usual.prepare();
-
       std::uint32_t sums[most_blocks * chunk_sums];
-      // A barrier tells only two phases apart, so stages must be waited for and released in order.
-      if (kernel_.alternate && number != first_job_) wait_for_turn(group);
-
-      const Reading reading = start_reading(first_step, group_line);
-      with_number<most_blocks * HopperKernel::loops_per_width>(kernel_.loop, [&](auto loop) {
-        multiply<decltype(loop)::value>(sums, reading, job.steps);
-      });
-      if (kernel_.alternate && number + clusters_ < kernel_.schedule.jobs) give_turn(1 - group);
-
+      sum_tile<HopperArguments::loops_per_width>(sums, number, job, first_step, group);
       if (epilogue.is_usual) {
         usual.finish(sums);
       } else {
         finish_any_chain(epilogue, path, buffer, lane_, sums);
       }
     }
+  }
+
+  TREADLE_DEVICE void consume_packed(int warp) const {
+    const int group = warp / 4;
+    PackedChunks chunks(
+        kernel_.epilogue, kernel_.has_dst_map ? &kernel_.dst_map : nullptr,
+        local_address(local_) + kernel_.feeds[1].ring.end + warp * PackedChunks::buffer_bytes,
+        lane_, kernel_.turned);
+    for (int turn = kernel_.alternate ? group : 0;; turn += kernel_.alternate ? 2 : 1) {
+      const int number = first_job_ + turn * clusters_;
+      if (number >= kernel_.schedule.jobs) break;
+      const Job job = job_of(number);
+      chunks.prepare(path_of(job, warp));
+      std::uint32_t sums[most_blocks * chunk_sums];
+      sum_tile<HopperArguments::loops_of_halves>(sums, number, job, turn * job.steps, group);
+      chunks.finish(sums);
+    }
+    wait_for_stores_to_read<0>();
   }
 
  private:
@@ -224,6 +245,18 @@ class HopperWarp {
 
   TREADLE_DEVICE Job job_of(int number) const {
     const Schedule& s = kernel_.schedule;
+    const auto paired = [&](int side, int index) {
+      return kernel_.feeds[1 - side].ring.sharers > 1 ? 2 * index + rank_ : index;
+    };
+    const auto first_line = [&](int side, int index) {
+      return paired(side, index) * kernel_.feeds[side].ring.tile_lines;
+    };
+    if (number >= s.first_tail_job) {
+      const int column = divide(number - s.first_tail_job, s.rows);
+      const int row = number - s.first_tail_job - column * s.rows;
+      const int line = s.first_tail_line + paired(1, column) * s.tail_blocks * block_lines;
+      return {{first_line(0, row), line}, 0, 0, 0, s.steps, s.tail_blocks};
+    }
     const int outer = divide(number, s.tiles);
     const int tile = number - outer * s.tiles;
     const int batch = divide(outer, s.parts);
@@ -234,22 +267,14 @@ class HopperWarp {
     const int column = divide(in_band, height);
     const int row = band * s.heights[0] + in_band - column * height;
     const int first_step = part * s.steps_per_part;
-    const auto first_line = [&](int side, int index) {
-      const bool is_paired = kernel_.feeds[1 - side].ring.sharers > 1;
-      return (is_paired ? 2 * index + rank_ : index) * kernel_.feeds[side].ring.tile_lines;
-    };
-    return {{first_line(0, row), first_line(1, column)},
-            batch,
-            part,
-            first_step,
-            min(s.steps_per_part, s.steps - first_step)};
+    return {{first_line(0, row), first_line(1, column)}, batch,   part, first_step,
+            min(s.steps_per_part, s.steps - first_step), s.blocks};
   }
 
-  /// `line` is the warp's first of the tile's side 0.
-  TREADLE_DEVICE ChunkPath path_of(const Job& job, int line) const {
-    const int narrow = job.first_lines[0] + line;
+  TREADLE_DEVICE ChunkPath path_of(const Job& job, int warp) const {
+    const int narrow = job.first_lines[0] + (kernel_.alternate ? warp % 4 : warp) * chunk_rows;
     const int wide = job.first_lines[1];
-    const int chunks = kernel_.feeds[1].ring.tile_lines / block_lines;
+    const int chunks = job.blocks;
     return kernel_.turned ? ChunkPath{job.batch, job.part, wide, narrow, block_lines, 0, chunks}
                           : ChunkPath{job.batch, job.part, narrow, wide, 0, block_lines, chunks};
   }
@@ -273,12 +298,26 @@ class HopperWarp {
     if (lane_ < kernel_.cluster) arrive_at_peer(empty(stage), lane_);
   }
 
-  template <int Loop>
+  /// It has the first so many `Loops` of each width.
+  template <int Loops>
+  TREADLE_DEVICE void sum_tile(std::uint32_t* sums, int number, const Job& job, int first_step,
+                               int group) const {
+    const Reading reading = start_reading(first_step, kernel_.alternate ? 0 : group * block_lines);
+    // A barrier tells only two phases apart, so stages must be waited for and released in order.
+    if (kernel_.alternate && number != first_job_) wait_for_turn(group);
+    with_number<most_blocks * Loops>((job.blocks - 1) * Loops + kernel_.loop, [&](auto loop) {
+      constexpr int own = decltype(loop)::value;
+      multiply<own / Loops + 1, own % Loops>(sums, reading, job.steps);
+    });
+    if (kernel_.alternate && number + clusters_ < kernel_.schedule.jobs) give_turn(1 - group);
+  }
+
+  template <int Blocks, int Loop>
   TREADLE_DEVICE void multiply(std::uint32_t* sums, Reading reading, int steps) const {
-    constexpr int variant = Loop % HopperKernel::loops_per_width;
-    constexpr int columns = (Loop / HopperKernel::loops_per_width + 1) * block_lines;
-    constexpr auto kind = static_cast<Operands>(variant < 8 ? variant / 4 : variant - 6);
-    constexpr int transposed = variant < 8 ? variant % 4 : 0;
+    constexpr int columns = Blocks * block_lines;
+    constexpr bool of_halves = Loop < HopperArguments::loops_of_halves;
+    constexpr auto kind = static_cast<Operands>(of_halves ? Loop / 4 : Loop - 6);
+    constexpr int transposed = of_halves ? Loop % 4 : 0;
     constexpr int count = columns / 2;
     if constexpr (!is_fp8(kind) || columns <= most_blocks_of_fp8 * block_lines) {
       int before = -1;
@@ -315,7 +354,7 @@ class HopperWarp {
     }
   }
 
-  const HopperKernel& kernel_;
+  const HopperArguments& kernel_;
   int lane_;
   int rank_;  // In the cluster.
   int first_job_;
@@ -325,43 +364,52 @@ class HopperWarp {
 };
 
 /// Each line of the arguments misses the cache once. Warps ask for all at once, not one by one.
-TREADLE_DEVICE void warm_arguments(const HopperKernel& kernel, int warp) {
+TREADLE_DEVICE void warm_arguments(const HopperArguments& kernel, int warp) {
   constexpr int line_words = 16;
-  constexpr int warps = HopperKernel::max_threads / 32;
+  constexpr int warps = HopperArguments::max_threads / 32;
   const auto* const words = reinterpret_cast<const std::uint32_t*>(&kernel.feeds);
   std::uint32_t all = 0;
   unrolled<2>([&](int i) { all |= words[(warp + i * warps) * line_words]; });
   if (all == 0x5eed5eed) __nanosleep(0);  // Any use keeps the loads.
 }
 
-TREADLE_DEVICE void HopperKernel::operator()(Item item, std::byte* local) const {
-  // The shuffle tells the compiler that a warp's lanes agree.
-  const int warp = __shfl_sync(all_lanes, item.thread() / 32, 0);
-  warm_arguments(*this, warp);
-  const HopperWarp own(*this, item, local);
-  if (warp < 2) prefetch_map(maps[warp]);
-  if (warp == 2) own.init_barriers();
-  if (cluster > 1) {
-    item.cluster_barrier();
-  } else {
-    item.barrier();
-  }
-  if (!follows_sibling) item.wait_for_previous_launch();
-  item.allow_next_launch();
+template <bool Packs>
+struct HopperKernel : HopperArguments {
+  TREADLE_DEVICE void operator()(Item item, std::byte* local) const {
+    // The shuffle tells the compiler that a warp's lanes agree.
+    const int warp = __shfl_sync(all_lanes, item.thread() / 32, 0);
+    warm_arguments(*this, warp);
+    const HopperWarp own(*this, item, local);
+    if (warp < 2) prefetch_map(maps[warp]);
+    if (warp == 2) own.init_barriers();
+    if (warp == 3 && has_dst_map) prefetch_map(dst_map);
+    if (warp == 4 && tail.tile_lines > 0) prefetch_map(maps[2]);
+    if (cluster > 1) {
+      item.cluster_barrier();
+    } else {
+      item.barrier();
+    }
+    if (!follows_sibling) item.wait_for_previous_launch();
+    item.allow_next_launch();
 
-  if (warp < 4) {
-    give_up_registers<40>();
-    with_number<copy_kinds>(static_cast<int>(feeds[warp % 2].kind), [&](auto kind) {
-      own.produce<static_cast<CopyKind>(decltype(kind)::value)>(warp % 2, warp / 2);
-    });
-    // The next launch waits for this one alone.
-    if (follows_sibling) item.wait_for_previous_launch();
-  } else {
-    claim_registers<232>();
-    own.consume(warp - 4);
+    if (warp < 4) {
+      give_up_registers<40>();
+      with_number<copy_kinds>(static_cast<int>(feeds[warp % 2].kind), [&](auto kind) {
+        own.produce<static_cast<CopyKind>(decltype(kind)::value)>(warp % 2, warp / 2);
+      });
+      // The next launch waits for this one alone.
+      if (follows_sibling) item.wait_for_previous_launch();
+    } else {
+      claim_registers<232>();
+      if constexpr (Packs) {
+        own.consume_packed(warp - 4);
+      } else {
+        own.consume(warp - 4);
+      }
+    }
+    // A work-group's local memory must outlive its peer's copies and arrivals.
+    if (cluster > 1) item.cluster_barrier();
   }
-  // A work-group's local memory must outlive its peer's copies and arrivals.
-  if (cluster > 1) item.cluster_barrier();
-}
+};
 
 }  // namespace treadle::detail::gpu::tensor

@@ -65,6 +65,49 @@ TREADLE_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// The reverse of `load_fragment`.
+template <bool Transposed>
+TREADLE_DEVICE void store_fragment(std::uint32_t to, const Fragment& f) {
+  if constexpr (Transposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+                 "r"(f[0]), "r"(f[1]), "r"(f[2]), "r"(f[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+                 "r"(f[0]), "r"(f[1]), "r"(f[2]), "r"(f[3])
+                 : "memory");
+  }
+}
+
+TREADLE_DEVICE uint4 load_unit(std::uint32_t from) {
+  uint4 unit;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
+               : "r"(from)
+               : "memory");
+  return unit;
+}
+
+/// Comes after a thread's stores to local memory that the copy engine or `wgmma` reads.
+TREADLE_DEVICE void show_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Starts to store a box of a tensor of three axes. What lies outside it is left out.
+TREADLE_DEVICE void start_store(const CUtensorMap* map, std::uint32_t from, int x, int y, int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
+      "cp.async.bulk.commit_group;" ::"l"(map),
+      "r"(from), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+
+/// Waits until all but the thread's last so many stores have read their local memory.
+template <int Pending>
+TREADLE_DEVICE void wait_for_stores_to_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
 using Coordinates = Lanes<int, box_coordinates>;
 
 struct BoxCopy {

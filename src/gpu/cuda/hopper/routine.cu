@@ -58,26 +58,37 @@ CUtensorMap encode(const Boxes& boxes, int box_lines, const Call& call) {
 }
 
 Schedule schedule_of(const HopperTiling& tiling, std::int64_t batches) {
-  const auto& [boxed, cut] = tiling;
+  const HopperCut& cut = tiling.cut;
   const auto [rows, columns] = cut.tiles;
   // The tiles that run together then cover about a square.
   const std::int64_t height =
       std::min<std::int64_t>(rows, 2048 / (cut.rings[0].tile_lines * cut.rings[1].sharers));
-  return {.jobs = static_cast<int>(rows * columns * batches * cut.parts.count),
+  const auto whole_jobs = static_cast<int>(rows * columns * batches * cut.parts.count);
+  const int tile_lines = cut.rings[1].tile_lines;
+  return {.jobs = static_cast<int>(whole_jobs + rows * cut.tail_tiles),
           .tiles = rows * columns,
           .band_tiles = height * columns,
           .heights = {height, std::max<std::int64_t>(rows % height, 1)},
           .whole_bands = static_cast<int>(rows / height),
           .parts = cut.parts.count,
-          .steps = static_cast<int>(boxed.steps),
-          .steps_per_part = cut.parts.steps};
+          .steps = static_cast<int>(tiling.boxed.steps),
+          .steps_per_part = cut.parts.steps,
+          .blocks = tile_lines / block_lines,
+          .first_tail_job = whole_jobs,
+          .first_tail_line = static_cast<int>(columns * cut.rings[0].sharers * tile_lines),
+          .tail_blocks = cut.tail.tile_lines / block_lines,
+          .rows = rows};
 }
 
 class HopperRoutine final : public Routine {
  public:
   HopperRoutine(const Facts& facts, const HopperTiling& tiling, Operands operands,
                 std::int64_t batches, Outflow outflow, bool follows_sibling)
-      : facts_(facts), sides_(tiling.boxed.sides), outflow_(std::move(outflow)) {
+      : facts_(facts),
+        sides_(tiling.boxed.sides),
+        dst_(tiling.dst),
+        packs_(tiling.cut.packs),
+        outflow_(std::move(outflow)) {
     const HopperCut& cut = tiling.cut;
     for (int side = 0; side < 2; ++side) {
       const Boxes& boxes = sides_[side];
@@ -95,11 +106,11 @@ class HopperRoutine final : public Routine {
       feed.ring_units = feed.slots * feed.slot_units;
     }
     kernel_.schedule = schedule_of(tiling, batches);
+    kernel_.tail = cut.tail;
     kernel_.stages = cut.stages;
     kernel_.cluster = cut.cluster();
-    kernel_.loop = HopperKernel::loop_number(
-        cut.rings[1].tile_lines / block_lines, operands,
-        (sides_[0].along_terms ? 0 : 1) + (sides_[1].along_terms ? 0 : 2));
+    kernel_.loop = HopperArguments::loop_number(
+        operands, (sides_[0].along_terms ? 0 : 1) + (sides_[1].along_terms ? 0 : 2));
     kernel_.turned = cut.turned;
     kernel_.depth = box_row_bytes / element_bytes(operands);
     kernel_.alternate = cut.alternate;
@@ -108,26 +119,33 @@ class HopperRoutine final : public Routine {
   }
 
   void run(const Call& call) const override {
-    const void* const function = prepare<HopperKernel>(facts_);
-    HopperKernel kernel = kernel_;
+    HopperArguments kernel = kernel_;
     for (int side = 0; side < 2; ++side) {
       kernel.maps[side] = encode(sides_[side], kernel.feeds[side].ring.box_lines, call);
     }
+    if (kernel.tail.tile_lines > 0) kernel.maps[2] = encode(sides_[1], kernel.tail.box_lines, call);
     kernel.epilogue = outflow_.bind(call);
+    const bool packs = packs_ && kernel.epilogue.is_usual;
+    const void* const function =
+        packs ? prepare<HopperKernel<true>>(facts_) : prepare<HopperKernel<false>>(facts_);
+    kernel.has_dst_map = packs && dst_.has_value();
+    if (kernel.has_dst_map) kernel.dst_map = encode(*dst_, chunk_rows, call);
     const int clusters = std::min(kernel.schedule.jobs, facts_.multiprocessors / kernel.cluster);
     launch_entry(
         call.queue, function, &kernel,
         {.groups = clusters * kernel.cluster,
-         .threads = HopperKernel::max_threads,
+         .threads = HopperArguments::max_threads,
          .local_bytes = static_cast<std::size_t>(kernel.feeds[1].ring.end + hopper_fixed_bytes),
          .cluster = kernel.cluster});
     outflow_.join(call);
   }
 
  private:
-  HopperKernel kernel_{};
+  HopperArguments kernel_{};
   Facts facts_;
   std::array<Boxes, 2> sides_;
+  std::optional<Boxes> dst_;
+  bool packs_;
   Outflow outflow_;
 };
 
@@ -146,7 +164,7 @@ struct PeakKernel {
     for (int i = item.thread(); i < local_bytes / 4; i += max_threads) {
       reinterpret_cast<std::uint32_t*>(local)[i] = peak_word(i);
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    show_to_copy_engine();
     item.barrier();
     std::uint32_t sums[columns / 2]{};
     with_number<3>(element_bytes / 2, [&](auto number) {
@@ -179,7 +197,7 @@ Answer plan_wgmma(const Planner& planner, const ContractionProblem& problem) {
     if (count(product.terms) == 0) return plan_mma_product(facts, problem, product);
     if (wastes_steps(problem, product)) return "it has too few channels to fill a step";
     const TileChain chain(problem, product);
-    const auto tiling = choose_hopper_tiling(facts, problem, product, chain.usual.has_value());
+    const auto tiling = choose_hopper_tiling(facts, problem, product, chain);
     if (!tiling) return "a factor's layout or its window is beyond the copy engine";
     const auto& sides = tiling->boxed.sides;
     const bool turned = tiling->cut.turned;

@@ -94,6 +94,7 @@ TileEpilogue Outflow::bind(const Call& call) const {
       point_at(bound.steps[i], call.locate(access));
     }
   }
+  if (bound.usual.bias >= 0) bound.bias = bound.steps[bound.usual.bias];
   if (const int tensor = std::max(bound.usual.residual, bound.usual.partner); tensor >= 0) {
     bound.tensor = bound.steps[tensor];
     if (bound.tensor.formula.action == Action::binary) bound.tensor.formula.alpha = 1;

@@ -47,12 +47,13 @@ struct TileEpilogue {
   std::int64_t part_bytes;  ///< From one part's dst to the next's.
   TileStep dst;
 
-  // For a usual chain. Its activation and its tensor's step are repeated where they need no index.
+  // For a usual chain. Three of its steps are repeated where they need no index.
   UsualSteps usual;
   int dst_size;
   SmallAxes dst_rows;
   SmallAxes dst_columns;
   Formula activation;
+  TileStep bias;
   TileStep tensor;
 
   TileStep steps[max_steps];

@@ -5,9 +5,7 @@
 // These kernels have two warps for each scheduler, too few to hide a wait. So here each chunk makes
 // one trip through local memory and takes few branches, and all else is read before the products.
 
-#include <limits>
-
-#include "gpu/cuda/tensor/outflow.hpp"
+#include "gpu/cuda/tensor/usual_steps.hpp"
 
 namespace treadle::detail::gpu::tensor {
 
@@ -29,7 +27,7 @@ class UsualChunks {
       unrolled<usual_run>([&](int i) { scales_[i] *= more[i]; });
     }
     if (usual.bias >= 0) {
-      const TileStep& bias = e_.steps[usual.bias];
+      const TileStep& bias = e_.bias;
       bias_type_ = bias.type;
       bias_ = bias.type == DType::f32 ? read_columns<std::uint32_t, std::uint32_t>(bias)
                                       : read_columns<std::uint16_t, std::uint32_t>(bias);
@@ -57,7 +55,10 @@ class UsualChunks {
   TREADLE_DEVICE void finish(const std::uint32_t (&sums)[Count]) {
     std::byte* const dst = e_.dst.data + path_.part * e_.part_bytes +
                            e_.offset(e_.dst.batch, path_.batch) * e_.dst_size;
-    if (bias_type_ != DType::f32) widen_bias();
+    if (bias_type_ != DType::f32) {
+      widen_bias(bias_, bias_type_);
+      bias_type_ = DType::f32;
+    }
     const Lanes<const std::byte*, 2> quads{quad_in_buffer(0), quad_in_buffer(1)};
     Places places{};
 #pragma unroll 1
@@ -77,7 +78,7 @@ class UsualChunks {
         taken[i] =
             *reinterpret_cast<const float4*>(quads[i % 2] + i / 2 * (plane_bytes / own_rows));
       });
-      Values x = __builtin_bit_cast(Values, taken);
+      ChunkValues x = __builtin_bit_cast(ChunkValues, taken);
       if (e_.from_integers) {
         unrolled<chunk_sums>([&](int i) { x[i] = static_cast<float>(__float_as_int(x[i])); });
       }
@@ -90,17 +91,14 @@ class UsualChunks {
   static constexpr int own_rows = 4;
   /// The buffer has a plane for the even quads of each row, and one for the odd.
   static constexpr int plane_bytes = chunk_rows * chunk_columns * 2;
-  using Values = Lanes<float, chunk_sums>;
 
   /// The offsets in dst of a lane's rows and quads of columns.
   struct Places {
-    static constexpr int none = std::numeric_limits<int>::min();
-
     Lanes<int, own_rows> rows;
     Lanes<int, 2> columns;
 
     TREADLE_DEVICE bool has(int row, int quad) const {
-      return (rows[row] != none) & (columns[quad] != none);
+      return (rows[row] != nowhere) & (columns[quad] != nowhere);
     }
     TREADLE_DEVICE int at(int row, int quad) const { return rows[row] + columns[quad]; }
   };
@@ -171,14 +169,6 @@ class UsualChunks {
     return values;
   }
 
-  template <int N>
-  static TREADLE_DEVICE Lanes<int, N> offsets_of(const SmallAxes& axes,
-                                                 const Lanes<int, N>& lines) {
-    Lanes<int, N> offsets = axes.offsets<N>([&](int i) { return lines[i]; });
-    unrolled<N>([&](int i) { offsets[i] = lines[i] < 0 ? Places::none : offsets[i]; });
-    return offsets;
-  }
-
   /// From the chunk before, of which either the rows or the columns stay.
   TREADLE_DEVICE void move_to(int chunk, Places& places) const {
     if (chunk == 0 || path_.row_step != 0) {
@@ -201,46 +191,21 @@ class UsualChunks {
     return __builtin_bit_cast(Raw<2, chunk_sums>, rows);
   }
 
-  TREADLE_DEVICE void widen_bias() {
-    const DType type = bias_type_;
-    bias_type_ = DType::f32;
-    if (type == DType::bf16) unrolled<usual_run>([&](int i) { bias_[i] <<= 16; });
-    if (type != DType::f16) return;
-    unrolled<usual_run>([&](int i) {
-      bias_[i] = __float_as_uint(
-          static_cast<float>(__builtin_bit_cast(half, static_cast<std::uint16_t>(bias_[i]))));
-    });
-  }
-
-  TREADLE_DEVICE void run_steps(Values& x, int chunk, const Raw<2, chunk_sums>& tensor) const {
+  TREADLE_DEVICE void run_steps(ChunkValues& x, int chunk, const Raw<2, chunk_sums>& tensor) const {
     const auto by_columns = [&](const auto& held, const auto& apply) {
       Lanes<std::remove_cvref_t<decltype(held[0])>, usual_run> own;
       unrolled<usual_run>(
           [&](int i) { own[i] = __shfl_sync(all_lanes, held[i], chunk * 8 + lane_ % 8); });
       unrolled<chunk_sums>([&](int i) { x[i] = apply(x[i], own[i % usual_run]); });
     };
-    const auto combine = [&] {
-      const Formula& f = e_.tensor.formula;
-      with_type_of_size<2>(e_.dst.type, [&](auto type) {
-        using T = typename decltype(type)::type;
-        const auto y = [&](int i) {
-          return static_cast<float>(__builtin_bit_cast(T, tensor.get(i)));
-        };
-        if (f.action == Action::binary && f.binary == BinaryAlg::mul) {
-          unrolled<chunk_sums>([&](int i) { x[i] *= y(i); });
-        } else {
-          unrolled<chunk_sums>([&](int i) { x[i] = fma(y(i), f.alpha, x[i]); });
-        }
-      });
-    };
     const UsualSteps& usual = e_.usual;
     if (usual.scales[0] >= 0)
       by_columns(scales_, [](float sum, float scale) { return sum * scale; });
     if (usual.bias >= 0)
       by_columns(bias_, [](float sum, std::uint32_t bias) { return sum + __uint_as_float(bias); });
-    if (usual.residual >= 0) combine();
+    if (usual.residual >= 0) combine(e_.tensor, tensor, x);
     if (usual.activation >= 0) activate(e_.activation, x);
-    if (usual.partner >= 0) combine();
+    if (usual.partner >= 0) combine(e_.tensor, tensor, x);
     if (usual.dst_scale >= 0) {
       const float scale = *reinterpret_cast<const float*>(e_.steps[usual.dst_scale].data);
       divide_by(scale, x);
@@ -254,7 +219,7 @@ class UsualChunks {
 
   /// A division is slow for every zero, of which ReLU leaves many. One correction of a product
   /// gives the same quotient wherever that is in f32's range.
-  static TREADLE_DEVICE void divide_by(float divisor, Values& x) {
+  static TREADLE_DEVICE void divide_by(float divisor, ChunkValues& x) {
     const float reciprocal = 1 / divisor;
     if (!(abs(reciprocal) > 0x1p-100F && abs(reciprocal) < 0x1p100F)) {
       return unrolled<chunk_sums>([&](int i) { x[i] /= divisor; });
@@ -266,38 +231,7 @@ class UsualChunks {
     });
   }
 
-  /// x * logistic(x * slope), within a few last places down to the subnormal numbers. That is less
-  /// than the error that the sum x brings along.
-  static TREADLE_DEVICE float times_logistic(float x, float slope) {
-    constexpr float small = 0x1p-32F;
-    const float root = quick_exp2(x * (slope * (-0.5F * log2_e)));
-    const float gate = quick_reciprocal(fma(root, root * small, small));
-    return gate == 0 ? 0 : x * (gate * small);
-  }
-
-  static TREADLE_DEVICE void activate(const Formula& f, Values& x) {
-    using A = EltwiseAlg;
-    const auto apply = [&](const auto& function) {
-      unrolled<chunk_sums>([&](int i) { x[i] = function(x[i]); });
-    };
-    if (f.eltwise == A::relu && f.alpha == 0) {
-      apply([](float v) { return at_least(v, 0.0F); });
-    } else if (f.eltwise == A::gelu_erf) {
-      apply([](float v) { return eltwise<A::gelu_erf, false>(v, 0.0F, 0.0F); });
-    } else if (f.eltwise == A::swish) {
-      apply([&](float v) { return times_logistic(v, f.alpha); });
-    } else if (f.eltwise == A::gelu_tanh) {
-      apply([](float v) { return times_logistic(v, fma(v * v, gelu_cubic, gelu_linear)); });
-    } else if (f.eltwise == A::relu) {
-      apply([&](float v) { return v > 0 ? v : v * f.alpha; });
-    } else if (f.eltwise == A::hardswish) {
-      apply([&](float v) { return eltwise<A::hardswish, false>(v, f.alpha, f.beta); });
-    } else {
-      apply([&](float v) { return clamp(v, f.alpha, f.beta); });
-    }
-  }
-
-  TREADLE_DEVICE void write(std::byte* dst, const Places& places, const Values& x) const {
+  TREADLE_DEVICE void write(std::byte* dst, const Places& places, const ChunkValues& x) const {
     const auto store_as = [&](auto type) {
       using T = typename decltype(type)::type;
       constexpr int quads = sizeof(T) == 4 ? 1 : 2;  // In one store.
@@ -324,7 +258,7 @@ class UsualChunks {
   unsigned lane_;
   bool turned_;
   Lanes<float, usual_run> scales_{};
-  Lanes<std::uint32_t, usual_run> bias_{};  // As it was read, until `widen_bias`.
+  Lanes<std::uint32_t, usual_run> bias_{};  // As it was read, until `finish`.
   DType bias_type_ = DType::f32;
   const std::uint16_t* tensor_ = nullptr;
 };
