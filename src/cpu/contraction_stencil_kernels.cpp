@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/contraction_panels-inl.hpp"
+#include "cpu/runs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
@@ -249,12 +250,8 @@ TREADLE_MATH void sum_pixels(const Slides& slides, const Stencil& stencil, std::
 /// Rounds and stores two vectors. Bytes must be within their type's range, or NaN.
 template <class T>
 TREADLE_MATH void store_pair(const Real (&x)[2], T* to) {
-  constexpr Rounding nearest = Rounding::nearest_even;
-  if constexpr (std::is_same_v<T, half>) {
-    put(to_halves<nearest>(with_canonical_nan(x[0]), with_canonical_nan(x[1])), to, false);
-  } else if constexpr (std::is_same_v<T, bfloat16>) {
-    const auto code = [&](int v) TREADLE_LAMBDA { return narrow<T, nearest>(x[v], ints(0)); };
-    put(hn::OrderedDemote2To(ShortTag(), code(0), code(1)), to, false);
+  if constexpr (sizeof(T) == 2) {
+    put(rounded_pair<T>(with_canonical_nan(x[0]), with_canonical_nan(x[1])), to, false);
   } else {
     const auto code = [&](int v) TREADLE_LAMBDA {
       const auto is_number = hn::RebindMask(IntTag(), hn::Eq(x[v].v, x[v].v));
