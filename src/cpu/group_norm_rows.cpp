@@ -83,9 +83,7 @@ class GroupRowsRoutine final : public Routine {
   }
 
  private:
-  static constexpr std::int64_t most_turned = 7;
-
-  bool turns() const { return !is_backward() && shape_.group_channels() <= most_turned; }
+  bool turns() const { return shape_.group_channels() <= ShortGroups::most_turned; }
   bool is_backward() const { return slots_.diff_dst >= 0; }
   /// Enough that their sums are a small share of the tensor, and few enough not to drift.
   std::int64_t task_samples() const {
@@ -152,6 +150,7 @@ class GroupRowsRoutine final : public Routine {
                     .out = values[2],
                     .count = 0,
                     .size = size,
+                    .share = formula_.share,
                     .epsilon = slots_.epsilon,
                     .mean = statistics[0],
                     .variance = statistics[1],
@@ -160,35 +159,43 @@ class GroupRowsRoutine final : public Routine {
                     .channel_sums = {},
                     .channel = 0,
                     .channels = shape_.channels};
-    for (int i = 0; sums && i < 2; ++i) {
-      std::fill_n(job.channel_sums[i] = sums_of(call, task, i), pitch(), 0.0F);
-    }
-    const int most = std::min(ShortGroups::most_groups, ShortGroups::most_elements / size / 4 * 4);
+    for (int i = 0; sums && i < 2; ++i) job.channel_sums[i] = parameters[2 + i];
+    const auto& scheme = turns() ? short_kernels_.turned : short_kernels_.by_fours;
+    const int unit = turns() ? 16 : 4;
+    const int most = std::min(ShortGroups::most_groups, ShortGroups::most_elements / size) & -unit;
     const std::int64_t end = std::min((task + 1) * task_samples(), shape_.samples) * shape_.groups;
     for (std::int64_t group = task * task_samples() * shape_.groups; group < end; group += most) {
       job.count = static_cast<int>(std::min<std::int64_t>(most, end - group));
       job.channel = group % shape_.groups * size;
       const std::int64_t first = group * size;
       const int count = job.count * size;
+      const int padding = -job.count & (unit - 1);
       const auto load = [&](int slot, float* to) {
         blocks.load(type_)(call.get<std::byte>(slot) + first * size_of(type_), to, count);
-        blocks.fill(0, to + count, (-job.count & 3) * size + 1);
+        blocks.fill(0, to + count, padding * size + 1);
       };
       load(slots_.src, values[0]);
       if (is_backward()) {
         load(slots_.diff_dst, values[1]);
         for (int i = 0; i < 2; ++i) {
           std::copy_n(statistic(call, i) + group, job.count, statistics[i]);
-          blocks.fill(1, statistics[i] + job.count, 4);
+          blocks.fill(1, statistics[i] + job.count, unit);
         }
-        short_kernels_.gradient(job);
+        scheme.gradient(job);
       } else {
-        if (!normalize(job)) normalize_hard_groups(job);
+        if (!scheme.normalize(job)) normalize_hard_groups(job);
         for (int i = 0; i < 2; ++i) {
           if (float* own = statistic(call, i)) std::copy_n(statistics[i], job.count, own + group);
         }
       }
       store(call, first, count, job.out);
+    }
+    for (int i = 0; sums && i < 2; ++i) {
+      float* own = sums_of(call, task, i);
+      std::fill_n(own, shape_.channels, 0.0F);
+      for (std::int64_t first = 0; first < repeated; first += shape_.channels) {
+        for (std::int64_t c = 0; c < shape_.channels; ++c) own[c] += job.channel_sums[i][first + c];
+      }
     }
   }
 
@@ -200,19 +207,6 @@ class GroupRowsRoutine final : public Routine {
     epilogue_->for_each_block(call, first, first + count, [&](auto index, auto length) {
       epilogue_->run(call, index, length, values + (index - first));
     });
-  }
-
-  /// Groups that would fill little of a vector are turned, so that each lane has one.
-  bool normalize(const ShortGroups& job) const {
-    if (!turns()) return short_kernels_.normalize(job);
-    constexpr std::int64_t pitch = ShortGroups::most_groups + 16;
-    alignas(cache_line) float rows[most_turned * pitch];
-    const auto transpose = device_.map.narrow.transpose(DType::f32);
-    transpose(job.x, job.size, rows, pitch, job.size, job.count);
-    const bool finite = short_kernels_.normalize_turned(job, rows, pitch);
-    transpose(rows, pitch, job.out, job.size, job.count, job.size);
-    short_kernels_.scale_and_shift(job);
-    return finite;
   }
 
   /// In double, for data whose squares leave f32's range.

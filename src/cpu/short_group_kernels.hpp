@@ -1,23 +1,25 @@
 #pragma once
 
-// Loops for groups of a few channels with no spatial axes. Four groups share the sums across their
-// vectors, and a whole vector of groups shares the roots and divisions.
+// Loops for groups of a few channels with no spatial axes. A whole vector of groups shares the
+// roots and divisions.
 
 #include "cpu/kernels.hpp"
 
 namespace treadle::detail::cpu {
 
-/// Groups that lie end to end. Every array is padded with a granule, past the next four groups.
+/// Groups that lie end to end. Every array is padded with a granule, past the groups' own padding.
 struct ShortGroups {
   static constexpr int most_groups = 256;
   static constexpr int most_elements = 1024;
   static constexpr int longest = most_elements / 4;
+  static constexpr int most_turned = 12;
 
   const float* x;
   const float* dy;
   float* out;
   int count;
   int size;
+  float share;  ///< 1 / size
   float epsilon;
   /// Inputs of the gradient, where those of the padding are finite and its dy is 0.
   float* mean;
@@ -31,13 +33,16 @@ struct ShortGroups {
 };
 
 struct ShortGroupKernels {
-  /// False if a variance is not finite. The results of such a group are of no use.
-  bool (*normalize)(const ShortGroups& job);
-  /// The same with no scale and shift, in place, where row i has element i of every group.
-  bool (*normalize_turned)(const ShortGroups& job, float* rows, std::int64_t pitch);
-  /// Scales and shifts `out`. The parameters must be repeated past a sample's end.
-  void (*scale_and_shift)(const ShortGroups& job);
-  void (*gradient)(const ShortGroups& job);
+  struct Scheme {
+    /// False if a variance is not finite. The results of such a group are of no use.
+    bool (*normalize)(const ShortGroups& job);
+    void (*gradient)(const ShortGroups& job);
+  };
+  /// Four groups share the sums across their vectors, and they are padded to a multiple of that.
+  Scheme by_fours;
+  /// For groups that would fill little of a vector: they are summed with one in each lane, and
+  /// padded to a multiple of 16. The arrays by channel must go on past a sample's end.
+  Scheme turned;
   /// Activates results, and stores them as a floating-point type. Null if there is no such loop.
   using Write = void (*)(const float* y, void* dst, std::int64_t count, float alpha,
                          bool streaming);
