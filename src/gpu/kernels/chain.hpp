@@ -48,6 +48,21 @@ TREADLE_DEVICE void apply_binary(BinaryAlg binary_alg, Lanes<Number, N>& x,
   });
 }
 
+/// A division is slow for every zero, of which ReLU leaves many. One correction of a product gives
+/// the same quotient wherever that is in f32's range.
+template <int N>
+TREADLE_DEVICE void divide_by(float divisor, Lanes<float, N>& x) {
+  const float reciprocal = 1 / divisor;
+  if (!(abs(reciprocal) > 0x1p-100F && abs(reciprocal) < 0x1p100F)) {
+    return unrolled<N>([&](int i) { x[i] /= divisor; });
+  }
+  unrolled<N>([&](int i) {
+    const float rough = x[i] * reciprocal;
+    const float fine = fma(fma(-rough, divisor, x[i]), reciprocal, rough);
+    x[i] = abs(rough) < infinity ? fine : rough;
+  });
+}
+
 /// No activation, or one of the few that kernels have inline so as to need no chain.
 struct CommonActivation {
   bool present = false;

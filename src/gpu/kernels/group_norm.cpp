@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "gpu/kernels/norm_access.hpp"
+#include "gpu/kernels/norm_epilogue.hpp"
 
 namespace treadle::detail::gpu {
 
@@ -268,6 +269,8 @@ class GroupNormRoutine final : public Routine {
         by_elements_(by_elements),
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()) {
+    if (epilogue && size_of(type_) == 2)
+      usual_ = UsualNormSteps::of(layout_.epilogue.steps, *epilogue);
     if (tiling.scheme == Sharing::split && !problem.supplied_statistics) {
       reserve(tiling.samples * tiling.sample_pieces * sizeof(Moments));
     }
@@ -296,24 +299,30 @@ class GroupNormRoutine final : public Routine {
 
  private:
   void start(const Call& call, const GroupNormArguments& arguments) const {
+    const NormTensor& src = arguments.src;
+    const bool last = layout_.src.channels_last;
+    const auto is_whole = [&](const NormTensor& dst) {
+      return src.is_whole_beside(src, last, tiling_.channels) &&
+             dst.is_whole_beside(src, last, tiling_.channels);
+    };
     // The launch that only sums has no use for an epilogue.
     if (epilogue_ && (arguments.phase != Phase::sum || is_integer(type_))) {
       const NormEpilogue bound = epilogue_->bound(layout_.epilogue, call);
-      return arguments.src.size == 2 ? start(call, arguments, ChainAccess<true>{bound, type_})
-                                     : start(call, arguments, ChainAccess<false>{bound, type_});
+      if (usual_) {
+        const UsualAccess access(*usual_, bound, last, type_);
+        if (is_whole(access.dst)) return start(call, arguments, access);
+      }
+      return src.size == 2 ? start(call, arguments, ChainAccess<true>{bound, type_})
+                           : start(call, arguments, ChainAccess<false>{bound, type_});
     }
-    const NormTensor& src = arguments.src;
     const NormTensor dst = activation_ && layout_.dst
                                ? NormTensor(call.slots[slots_.dst], *layout_.dst, src.size)
                                : src;
     const CommonActivation activation = activation_.value_or(CommonActivation{});
-    const bool whole = layout_.src.channels_last ? src.is_in_vectors(tiling_.channels) &&
-                                                       dst.is_in_vectors(tiling_.channels)
-                                                 : src.is_aligned_like(dst);
     with_float_type(type_, [&]<class T>(Type<T>) {
       if (by_elements_) {
         start(call, GroupNormKernel<true, ElementAccess<T>>{arguments, {dst, activation}});
-      } else if (whole) {
+      } else if (is_whole(dst)) {
         start(call, arguments, TypedAccess<T, true>{dst, activation});
       } else {
         start(call, arguments, TypedAccess<T, false>{dst, activation});
@@ -337,6 +346,7 @@ class GroupNormRoutine final : public Routine {
   NormTiling tiling_;
   std::optional<CommonActivation> activation_;
   std::optional<NormEpilogue> epilogue_;  // Set if that is not.
+  std::optional<UsualNormSteps> usual_;   // Of that, for tensors in whole vectors.
   bool by_elements_;
   DType type_;
   DType parameter_type_;

@@ -324,8 +324,7 @@ class GroupNormBackwardRoutine final : public Routine {
         .supplied_statistics = slots_.supplied_statistics,
         .phase = Phase::both};
     const auto is_whole = [&](const NormTensor& tensor) {
-      return x_view_.channels_last ? tensor.is_in_vectors(tiling_.channels)
-                                   : tensor.is_aligned_like(arguments.src);
+      return tensor.is_whole_beside(arguments.src, x_view_.channels_last, tiling_.channels);
     };
     const bool whole =
         is_whole(arguments.src) && is_whole(arguments.diff_dst) && is_whole(arguments.diff_src);

@@ -22,18 +22,17 @@ struct NormTensor {
         pitch(view.pitch * size),
         size(size) {}
 
-  /// Whether its rows, of `length` elements, are whole aligned vectors.
-  bool is_in_vectors(std::int64_t length) const {
-    const auto all = reinterpret_cast<std::intptr_t>(data) | sample_stride | pitch | length * size;
-    return all % vector_bytes == 0;
-  }
-
-  /// Whether both tensors' rows start at the same place in a vector.
-  bool is_aligned_like(const NormTensor& other) const {
-    const auto apart =
-        reinterpret_cast<std::intptr_t>(data) ^ reinterpret_cast<std::intptr_t>(other.data);
-    return (apart | (sample_stride ^ other.sample_stride) | (pitch ^ other.pitch)) % vector_bytes ==
-           0;
+  /// Whether a walk that takes whole vectors of `anchor` finds whole, aligned vectors here. With
+  /// channels first, the rows of both need only start at the same place in a vector.
+  bool is_whole_beside(const NormTensor& anchor, bool channels_last, int channels) const {
+    const auto apart = [&](std::int64_t own, std::int64_t anchors) {
+      return own / size ^ (channels_last ? 0 : anchors / anchor.size);
+    };
+    const auto address = [](const void* at) { return reinterpret_cast<std::intptr_t>(at); };
+    const std::int64_t all = apart(address(data), address(anchor.data)) |
+                             apart(sample_stride, anchor.sample_stride) |
+                             apart(pitch, anchor.pitch) | (channels_last ? channels : 0);
+    return all % (vector_bytes / anchor.size) == 0;
   }
 
   std::byte* data;

@@ -217,20 +217,6 @@ class UsualChunks {
     }
   }
 
-  /// A division is slow for every zero, of which ReLU leaves many. One correction of a product
-  /// gives the same quotient wherever that is in f32's range.
-  static TREADLE_DEVICE void divide_by(float divisor, ChunkValues& x) {
-    const float reciprocal = 1 / divisor;
-    if (!(abs(reciprocal) > 0x1p-100F && abs(reciprocal) < 0x1p100F)) {
-      return unrolled<chunk_sums>([&](int i) { x[i] /= divisor; });
-    }
-    unrolled<chunk_sums>([&](int i) {
-      const float rough = x[i] * reciprocal;
-      const float fine = fma(fma(-rough, divisor, x[i]), reciprocal, rough);
-      x[i] = abs(rough) < infinity ? fine : rough;
-    });
-  }
-
   TREADLE_DEVICE void write(std::byte* dst, const Places& places, const ChunkValues& x) const {
     const auto store_as = [&](auto type) {
       using T = typename decltype(type)::type;
