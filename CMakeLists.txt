@@ -14,6 +14,7 @@ set(TREADLE_SYCL_TARGETS spir64 CACHE STRING "Device targets of the sycl engine,
 set(TREADLE_SYCL_FLAGS "" CACHE STRING "More options for DPC++, such as --cuda-path=...")
 set(TREADLE_SYCL_CUDA_PATH "" CACHE PATH "CUDA 12's folder; the target sycl_targets exists if it is set")
 option(TREADLE_DNNL "Build the drop-in libdnnl.so.3, if oneDNN's headers can be had" ${PROJECT_IS_TOP_LEVEL})
+set(TREADLE_CHECKER_OPTIONS "" CACHE STRING "More compiler options for the reference and the checker")
 set(TREADLE_ONEDNN_PREFIX "" CACHE PATH "oneDNN's folder; the benchmark's peer is built if it is set")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -8,7 +8,8 @@ target_link_libraries(treadle_cli PUBLIC treadle_internal treadle nlohmann_json:
                       PRIVATE CLI11::CLI11 fmt::fmt-header-only)
 # Only the checker's loops gain from optimisation, which triples the build time.
 target_compile_options(treadle_cli PRIVATE -O0)
-set_source_files_properties(judge.cpp test_data.cpp timing.cpp trial.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(judge.cpp test_data.cpp timing.cpp trial.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O2;${TREADLE_CHECKER_OPTIONS}")
 # The others instantiate the same templates, so they compile as one.
 set_target_properties(treadle_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -23,6 +23,8 @@ target_include_directories(
   treadle_internal SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_include_directories(
   treadle_internal SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
+set_source_files_properties(${reference} PROPERTIES COMPILE_OPTIONS "${TREADLE_CHECKER_OPTIONS}")
 treadle_precompile(treadle_internal <core/choose.hpp> <core/operation.hpp> <ops/common.hpp>)
 
 # <treadle/convert.hpp> needs no library.
