@@ -42,6 +42,7 @@ struct Piece {
   std::uintptr_t wanted;
   std::int64_t streams;
   std::int64_t step;
+  std::int64_t skipped;  ///< It doesn't ask at a term that has any of these bits.
 };
 
 template <class T, int Rows>
@@ -67,12 +68,14 @@ HWY_NOINLINE void multiply_dot_tile(const Piece& piece, const Row* rows) {
   const std::int64_t whole = piece.terms & -lanes;
   std::uintptr_t wanted = piece.wanted;
   for (std::int64_t k = 0; k < whole; k += lanes, wanted += piece.step) {
-    std::uintptr_t address = wanted;
-    std::int64_t left = piece.streams;
-    do {
-      __builtin_prefetch(at_address<void>(address), 0, 2);
-      address += steps[1];
-    } while (--left != 0);
+    if ((k & piece.skipped) == 0) {
+      std::uintptr_t address = wanted;
+      std::int64_t left = piece.streams;
+      do {
+        __builtin_prefetch(at_address<void>(address), 0, 2);
+        address += steps[1];
+      } while (--left != 0);
+    }
     add(k, [](const auto* from) TREADLE_LAMBDA { return load(from); });
   }
   if (const std::int64_t left = piece.terms - whole) {
@@ -97,6 +100,8 @@ TREADLE_MATH void multiply_piece(Piece& piece, std::span<const Row> rows, std::u
   const int parts = std::max(tiles / dot_columns, 1);
   piece.streams = (dot_columns + tiles - 1) / tiles;
   piece.step = (lanes * sizeof(T) + parts - 1) / parts;
+  // A lone tile has so little to do that asking twice for a line would slow it.
+  piece.skipped = tiles == 1 ? cache_line / sizeof(T) - 1 : 0;
   for (int tile = 0, part = 0; tile < tiles; ++tile) {
     piece.wanted = next + part * piece.step * (piece.terms / lanes);
     if (++part == parts) {

@@ -226,11 +226,23 @@ TREADLE_MATH void sum_pixels(const Slides& slides, const Stencil& stencil, std::
   float* out = slides.out + column;
   const std::int64_t step = stencil.out_step;
   const std::int64_t ahead = slides.out_ahead;
-  sum_rows<S, Vectors>(slides, stencil, column, [&](int, auto& sums) TREADLE_LAMBDA {
-    if (ahead != 0) {
-      unrolled<Vectors>([&](int v)
-                            TREADLE_LAMBDA { __builtin_prefetch(out + ahead + v * lanes, 0, 2); });
+  const auto ask_ahead = [&]() TREADLE_LAMBDA {
+    if (ahead == 0) return;
+    unrolled<Vectors>([&](int v)
+                          TREADLE_LAMBDA { __builtin_prefetch(out + ahead + v * lanes, 0, 2); });
+  };
+  // In a stride's phases, that ending would be more than half the arithmetic.
+  if constexpr (S.tracks * S.taps <= 4) {
+    if (slides.bias == nullptr && !slides.clamps && first_scale == nullptr) {
+      return sum_rows<S, Vectors>(slides, stencil, column, [&](int, auto& sums) TREADLE_LAMBDA {
+        ask_ahead();
+        unrolled<Vectors>([&](int v) TREADLE_LAMBDA { Real(sums[0][v]).store(out + v * lanes); });
+        out += step;
+      });
     }
+  }
+  sum_rows<S, Vectors>(slides, stencil, column, [&](int, auto& sums) TREADLE_LAMBDA {
+    ask_ahead();
     const auto scale = [&](const float* by) TREADLE_LAMBDA {
       unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
         sums[0][v] = hn::Mul(sums[0][v], load(by + column + v * lanes).v);
