@@ -29,14 +29,6 @@ TREADLE_MATH const T* at_address(std::uintptr_t address) {
   return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Keeps the compiler from loading a vector again for each use.
-TREADLE_MATH Floats in_register(Floats x) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm("" : "+v"(x.raw));
-#endif
-  return x;
-}
-
 /// Hides from the compiler how an address was made.
 TREADLE_MATH std::uintptr_t opaque(std::uintptr_t address) {
   asm("" : "+r"(address));

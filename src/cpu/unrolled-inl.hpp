@@ -21,6 +21,14 @@ TREADLE_MATH void unrolled(const Visit& visit) {
   for (int i = 0; i < N; ++i) visit(i);
 }
 
+/// Keeps the compiler from loading a vector again for each use.
+TREADLE_MATH hn::Vec<FloatTag> in_register(hn::Vec<FloatTag> x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 /// Visits a constant from 1 to `Most`.
 template <int Most, class Visit>
 TREADLE_MATH void with_count(std::int64_t count, const Visit& visit) {

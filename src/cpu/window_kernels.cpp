@@ -191,18 +191,51 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
   store_all(all, job, place, denominator);
 }
 
+/// N vectors of a maximum whose rows have three taps. Their sum shows whether any may be a NaN, on
+/// other units than those that compare; it then stores nothing, and returns false.
+template <int N>
+TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> down,
+                                const float* const (&across)[3], std::int64_t at,
+                                std::int64_t place) {
+  Folding<Fold::max> all[N];
+  Real sums[N];
+  unrolled<N>([&](int u) TREADLE_LAMBDA {
+    all[u] = {job.initial, 0.0F};
+    sums[u] = 0.0F;
+  });
+  for (const Tap& row : down) {
+    unrolled<N>([&](int u) TREADLE_LAMBDA {
+      Real x[3];
+      unrolled<3>([&](int k) TREADLE_LAMBDA {
+        x[k] = in_register(Real::load(across[k] + row.offset + at + u * lanes).v);
+      });
+      all[u].value = at_least(all[u].value, at_least(at_least(x[0], x[1]), x[2]));
+      sums[u] = sums[u] + ((x[0] + x[1]) + x[2]);
+    });
+  }
+  unrolled<N - 1>([&](int u) TREADLE_LAMBDA { sums[0] = sums[0] + sums[u + 1]; });
+  if (!hn::AllFalse(FloatTag(), is_nan(sums[0]).m)) return false;
+  store_all(all, job, place, 1.0F);
+  return true;
+}
+
 template <Fold F, class Index = float>
 HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
                            std::span<const Tap> across, int size, std::int64_t place,
                            float denominator, Repeats repeats) {
   const FoldJob job = shared;
+  const bool by_threes = Folding<F>::flags_nans && across.size() == 3;
+  const float* columns[3] = {};
+  for (int k = 0; by_threes && k < 3; ++k) columns[k] = job.in + across[k].offset;
   const auto fold = [&](auto most, auto by_row) TREADLE_LAMBDA {
     for (std::int64_t i = 0, start = 0; i < repeats.count;
          ++i, start += repeats.in_step, place += repeats.out_step) {
       for_each_group<decltype(most)::value>(
           size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
-            fold_many<F, decltype(vectors)::value, decltype(by_row)::value, Index>(
-                job, down, across, start + at, place + at, denominator);
+            constexpr int N = decltype(vectors)::value;
+            if (by_threes && max_of_threes<N>(job, down, columns, start + at, place + at)) return;
+            fold_many<F, N, decltype(by_row)::value, Index>(job, down, across, start + at,
+                                                            place + at, denominator);
           });
     }
   };
