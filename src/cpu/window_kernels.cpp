@@ -203,7 +203,11 @@ TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> down,
     all[u] = {job.initial, 0.0F};
     sums[u] = 0.0F;
   });
+  constexpr std::int64_t lead = prefetch_distance / 2 / sizeof(float);
   for (const Tap& row : down) {
+    // Two columns, since the usual stride is 2.
+    prefetch(across[1] + row.offset + at + lead, N * lanes);
+    prefetch(across[2] + row.offset + at + lead, N * lanes);
     unrolled<N>([&](int u) TREADLE_LAMBDA {
       Real x[3];
       unrolled<3>([&](int k) TREADLE_LAMBDA {
