@@ -123,6 +123,18 @@ TEST(VendorRules, LeaveChainsAndSmallOrOddProductsToOurKernels) {
   EXPECT_FALSE(prefers("64x64:64x64"));
 }
 
+TEST(VendorRules, SplitLongSumsFurtherOnlyWithinOneWave) {
+  const auto prefers = [](const std::string& words, int parts) {
+    return vendor::prefers_square_tiles(h100, lower(problem_of("--matmul --dt=bf16 " + words))[0],
+                                        parts);
+  };
+  EXPECT_TRUE(prefers("896x12000:12000x1152", 1));
+  EXPECT_TRUE(prefers("512x40000:40000x512", 4));
+  EXPECT_FALSE(prefers("512x30000:30000x512", 4));
+  EXPECT_FALSE(prefers("960x12000:12000x1088", 1));
+  EXPECT_FALSE(prefers("16x12000:12000x4096", 1));
+}
+
 class TensorCores : public Problems {};
 
 TEST_P(TensorCores, Problems) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/tile_chain.hpp"
+#include "math/rounding_up.hpp"
 
 namespace treadle::detail::gpu::vendor {
 namespace {
@@ -66,6 +67,19 @@ bool prefers_cublaslt(const ContractionProblem& problem) {
                           pitch * size_of(product.dst.type) % tensor::unit_bytes == 0;
   return product.a.type != DType::f32 && (is_aligned || (narrow <= 16 && !problem.is_integer())) &&
          (problem.chain.empty() || has_bias_alone(problem));
+}
+
+bool prefers_square_tiles(const tensor::Facts& facts, const Product& product, int parts) {
+  constexpr std::int64_t side = 128;
+  const std::int64_t rows = product.rows[0].size;
+  const std::int64_t columns = product.columns.size;
+  const std::int64_t tiles =
+      count(product.batch) * divide_up(rows, side) * divide_up(columns, side);
+  // They read a third less from the second-level cache. On long sums that pays for joining the
+  // parts, as long as one wave has them all.
+  return facts.has_wgmma && size_of(product.a.type) == 2 && std::min(rows, columns) >= side &&
+         product.terms[0].size > std::int64_t{8192} * parts &&
+         2 * tiles * parts <= facts.multiprocessors;
 }
 
 bool prefers_cudnn(const tensor::Facts& facts, const ContractionProblem& problem) {
