@@ -32,6 +32,16 @@ TEST(NormTiling, BatchOneFillsTheDevice) {
   }
 }
 
+TEST(NormTiling, TwoWorkGroupsOfAGradientFitOnAMultiprocessor) {
+  const NormKernelFacts gradient{false, 8, 4, true, 2};
+  for (const std::int64_t size : {3, 6, 10, 24, 40, 80, 150}) {
+    for (const std::int64_t positions : {256, 1024, 9216}) {
+      EXPECT_LE(first_choice({8, 32 * size, positions, 32}, gradient, h100).threads, usual_threads)
+          << size << " " << positions;
+    }
+  }
+}
+
 TEST(NormTiling, TilesCoverTheTensorWithinTheDevicesLimits) {
   for (const DeviceFacts& device : {h100, DeviceFacts{}}) {
     for (const std::int64_t size : {1, 3, 10, 64, 385, 5000}) {

@@ -31,7 +31,8 @@ struct Block {
 };
 
 Block lay_out_last(const NormShape& shape, const NormKernelFacts& kernel, const DeviceFacts& device,
-                   bool whole_groups) {
+                   Sharing scheme) {
+  const bool whole_groups = scheme != Sharing::split;
   const Int threads = usual_threads;
   // Local memory has up to 48 bytes for each channel, beside 16 KiB of the threads' sums.
   const Int widest = device.local_bytes >= 48 << 10 && kernel.lanes > 1 ? 512 : 256;
@@ -58,20 +59,25 @@ Block lay_out_last(const NormShape& shape, const NormKernelFacts& kernel, const 
 }
 
 Block lay_out_first(const NormShape& shape, const NormKernelFacts& kernel,
-                    const DeviceFacts& device, bool whole_groups) {
+                    const DeviceFacts& device, Sharing scheme) {
   const Int most_threads =
       std::min(max_norm_threads, device.max_threads / widest_sub_group * widest_sub_group);
   const Int size = shape.group_channels();
   const Int vectors = divide_up(shape.positions, kernel.lanes);
   Int across = std::clamp<Int>(power_of_two_floor(vectors / least_vectors),
                                std::min<Int>(vectors, 2), usual_threads);
-  if (!whole_groups) {
+  if (scheme == Sharing::split) {
     across = std::min<Int>(across, 64);
     const Int down = std::min(shape.channels, usual_threads / across);
     return {down, power_of_two_floor(std::min(vectors, usual_threads / down)), down};
   }
   if (size > most_threads) return {};
-  across = std::min(across, power_of_two_floor(most_threads / size));
+  // Where only two usual work-groups fit on a multiprocessor, a larger one would be alone there.
+  const bool may_be_large =
+      kernel.resident > 2 ||
+      (scheme == Sharing::resident && shape.samples * shape.groups <= device.multiprocessors);
+  across = std::min(across, may_be_large ? power_of_two_floor(most_threads / size)
+                                         : std::max<Int>(usual_threads / size & -2, 1));
   const Int down = size * std::clamp<Int>(usual_threads / (across * size), 1, shape.groups);
   return {down, across, down};
 }
@@ -85,9 +91,8 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
   if (scheme == Sharing::cluster && kernel.channels_last) {
     return "with channels last, a cluster's narrow rows are slower than two launches";
   }
-  const bool whole_groups = scheme != Sharing::split;
   const Block block =
-      (kernel.channels_last ? lay_out_last : lay_out_first)(shape, kernel, device, whole_groups);
+      (kernel.channels_last ? lay_out_last : lay_out_first)(shape, kernel, device, scheme);
   if (block.tile_channels == 0) return "a group has too many channels for one work-group";
 
   const Int slabs = divide_up(shape.channels, block.tile_channels);
@@ -96,21 +101,21 @@ const char* choose_tiling(const NormShape& shape, const NormKernelFacts& kernel,
   const Int vectors = divide_up(shape.positions, step);  // A thread's, if positions are not split.
 
   Int splits = 1;
-  if (whole_groups) {
+  if (scheme != Sharing::split) {
     // The second reading of a tile should find it in the cache.
-    const Int best_vectors = 256 / (Int{kernel.lanes} * kernel.element_bytes);
+    const Int most_vectors = 384 / (Int{kernel.lanes} * kernel.element_bytes);
     const auto is_too_few = [&](Int work_groups) {
       return tiles * splits < work_groups && vectors > 2 * splits * least_vectors;
     };
     if (scheme == Sharing::cluster) {
       splits = 2;
       while (splits < device.max_cluster &&
-             (vectors > splits * best_vectors || is_too_few(filling(kernel, device) / 2))) {
+             (vectors > splits * most_vectors || is_too_few(filling(kernel, device) / 2))) {
         splits *= 2;
       }
       if (vectors < splits) return "a group is too small to share";
     }
-    if (vectors > splits * best_vectors * 3 / 2) return "a group is too large to stay in the cache";
+    if (vectors > splits * most_vectors) return "a group is too large to stay in the cache";
     if (is_too_few(device.multiprocessors)) return "there are too few groups to fill the device";
   } else {
     // Whole waves of work-groups, and runs short enough that their f32 sums don't drift.

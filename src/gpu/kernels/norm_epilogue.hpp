@@ -191,9 +191,9 @@ struct UsualNormSteps {
     UsualNormSteps usual;
     usual.factor = take(BinaryAlg::mul, is_float);
     usual.term = take(BinaryAlg::add, is_float);
-    if (next < epilogue.count && chain[next].action == Action::eltwise &&
-        !usual.activation.take({&chain[next++], 1})) {
-      return std::nullopt;
+    if (next < epilogue.count && chain[next].action == Action::eltwise) {
+      if (!usual.activation.take({&chain[next], 1})) return std::nullopt;
+      ++next;
     }
     if (size_of(epilogue.dst.type) == 1) {
       usual.dst_scale = take(BinaryAlg::div, is_one(DType::f32));
