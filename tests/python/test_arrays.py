@@ -233,4 +233,4 @@ print(len(os.listdir("/proc/self/task")) - before)
 
 def test_the_command():
     assert "cpu" in python("-m", "treadle", "devices")
-    assert treadle.devices()[0].available
+    assert any(device.available for device in treadle.devices() if device.name.startswith("cpu"))
