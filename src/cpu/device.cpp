@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "core/fail.hpp"
 #include "core/late_calls.hpp"
@@ -39,6 +40,17 @@ const Isa& choose_isa(const std::string& name) {
 
 std::string describe(std::int64_t target, int threads) {
   return text("{} thread{}, {}", threads, threads == 1 ? "" : "s", hwy::TargetName(target));
+}
+
+/// How much of the third-level cache a call can count on. `sysconf` won't do: on AMD's processors
+/// it gives the whole chip's, of which a core reaches only its own complex's.
+std::size_t shared_cache_bytes() {
+  // A virtual machine may report a large cache, of which it gets a part.
+  constexpr std::size_t most = 32 << 20;
+  constexpr int most_in_complex = 16;
+  std::size_t kibibytes = most >> 10;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+  return std::min(most, (kibibytes << 10) * divide_up(Threads({}).count(), most_in_complex));
 }
 
 class CpuQueue final : public Queue {
@@ -79,11 +91,8 @@ CpuDevice::CpuDevice(const CpuOptions& options)
       map(map_kernels(target)),
       contraction(gemm::contraction_kernels(target)),
       threads(options),
-      core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)) {
-  // A virtual machine reports the whole chip's cache, of which it gets a part.
-  constexpr long most_cache = 32L << 20;
-  const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  cache_bytes_ = reported > 0 ? std::min(reported, most_cache) : most_cache;
+      core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)),
+      cache_bytes_(shared_cache_bytes()) {
   name = choose_isa(options.isa).full_name();
   description = describe(target, threads.count());
   add_lists(lists);
