@@ -16,6 +16,9 @@ constexpr Int tile_size = 4096;
 constexpr Int large_tile_size = 1 << 16;
 constexpr Int task_size = 1 << 16;
 constexpr Int widest_vector = 16;
+constexpr Int enough_groups = 8;
+/// A split leaves a state for each line, so it has at least so many positions.
+constexpr Int least_split = 128;
 
 Form form_of(const LineProblem& problem, const LineLayout& layout) {
   const bool in_columns = layout.inner > 1;
@@ -50,7 +53,13 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     const Int least = problem.kind == LineKind::normalize ? 32 : 8;
     const bool whole_lines = length <= (keeps ? 512 : least);
     const Int depth = whole_lines ? length : least;
-    tile_lines = even_part(inner, std::clamp<Int>(2 * tile_size / depth, 128, 1024), widest_vector);
+    Int width = std::clamp<Int>(2 * tile_size / depth, 128, 1024);
+    if (!whole_lines) {
+      // Whole rows come from memory twice as fast as parts of them, if splits give enough tasks.
+      const Int splits = std::max<Int>(length / least_split, 1);
+      width = std::clamp<Int>(inner / divide_up(enough_groups, outer * splits), width, 2048);
+    }
+    tile_lines = even_part(inner, width, widest_vector);
     tile_positions =
         whole_lines ? length : even_part(length, std::max(least, tile_size / tile_lines), 1);
     blocks = outer * divide_up(inner, tile_lines);
@@ -69,7 +78,6 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     group_blocks = std::max(divide_up(group_lines, tile_lines), std::min(group_blocks, most));
   }
   // Splitting costs a second reading from memory, so it is for few long lines.
-  constexpr Int enough_groups = 8;
   constexpr Int wanted_tasks = 64;
   constexpr Int most_merges = 256;
   const Int tiles = divide_up(length, tile_positions);
@@ -77,8 +85,7 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
   if (groups() < enough_groups) {
     const Int work = std::min(lines(), group_blocks * tile_lines) * length;
     wanted = std::max(wanted, std::min(wanted_tasks / groups(), work / task_size));
-    // A split leaves a state for each line.
-    wanted = std::min(wanted, std::max(length / 128, divide_up(tiles, most_merges)));
+    wanted = std::min(wanted, std::max(length / least_split, divide_up(tiles, most_merges)));
   }
   split_positions = divide_up(tiles, wanted) * tile_positions;
 }

@@ -179,9 +179,11 @@ void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t colum
   for_each_batch(rows, columns, add);
 }
 
-/// The function that computes a vector of a run, for `for_each_vector` or `write_run`.
+/// The function that computes a vector of a run, for `for_each_vector` or `write_run`. It asks for
+/// the memory `lead` elements further on.
 template <bool Each, bool Gradient, class T>
-TREADLE_MATH auto affine_of(const T* x, const T* dy, Affine k) {
+TREADLE_MATH auto affine_of(const T* x, const T* dy, Affine k,
+                            std::int64_t lead = prefetch_distance / sizeof(T)) {
   const Real centre = *k.centre;
   const Real a = Gradient ? *k.a : 0.0F;
   const Real b = *k.b;
@@ -189,10 +191,10 @@ TREADLE_MATH auto affine_of(const T* x, const T* dy, Affine k) {
   return [=](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     const auto at = [&](const float* each, Real same)
                         TREADLE_LAMBDA { return Each ? Real::load(each + i) : same; };
-    prefetch_chain(ahead(x + i), chain);
+    prefetch_chain(x + lead + i, chain);
     const Real y = multiply_add(read(x + i) - at(k.centre, centre), at(k.b, b), at(k.c, c));
     if constexpr (!Gradient) return y;
-    prefetch_chain(ahead(dy + i), chain);
+    prefetch_chain(dy + lead + i, chain);
     return multiply_add(read(dy + i), at(k.a, a), y);
   };
 }
@@ -215,16 +217,23 @@ template <class T, bool Each, bool Gradient, Kind K>
 void write_rows(const AffineRows& given) {
   const AffineRows job = given;  // One that a store can't change.
   const auto activation = fused_activation<K, T>(job.alpha);
+  // What follows a part of a row is another thread's, so the lead then goes down the rows.
+  std::int64_t lead = prefetch_distance / sizeof(T);
+  if (job.rows > 1 && job.columns < std::min(job.dst_pitch, 4 * lead)) {
+    lead = divide_up(lead, job.columns) * job.dst_pitch;
+  }
   for (std::int64_t row = 0; row < job.rows; ++row) {
     const T* x = static_cast<const T*>(job.x.data) + row * job.x.pitch;
     const T* dy = static_cast<const T*>(job.dy.data) + row * job.dy.pitch;
     T* dst = static_cast<T*>(job.dst) + row * job.dst_pitch;
     const std::int64_t at = Each ? 0 : row;
     const auto compute = affine_of<Each, Gradient>(
-        x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at});
-    write_run(dst, job.columns, job.streaming,
-              [&](std::int64_t i, int chain, auto read)
-                  TREADLE_LAMBDA { return activation(compute(i, chain, read)); });
+        x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at}, lead);
+    write_run(
+        dst, job.columns, job.streaming,
+        [&](std::int64_t i, int chain, auto read)
+            TREADLE_LAMBDA { return activation(compute(i, chain, read)); },
+        lead);
   }
 }
 
