@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 
 #include "core/element.hpp"
 #include "cpu/lrn_kernels.hpp"
@@ -155,64 +156,132 @@ class TiledLrn final : public Routine {
   BoxWriter dst_;
 };
 
+/// A forward pass across a few channels, in one loop.
+class ShortLrn final : public Routine {
+ public:
+  ShortLrn(const CpuDevice& device, const LrnProblem& problem, const WindowLayout& layout)
+      : device_(device),
+        respond_(lrn_kernels(device.target).respond_across),
+        exact_(problem, layout.shape),
+        response_(problem.response),
+        along_(layout.shape[window::width]),
+        planes_(layout.shape[window::planes].outputs()),
+        positions_(layout.shape[window::channels].outputs()),
+        src_(problem.src),
+        dst_(layout.epilogue.dst),
+        streaming_(device.should_stream(bytes_moved(problem.tensors))) {}
+
+  void run(const Call& call) const override {
+    const std::int64_t parts = divide_up(positions_, ResponseRun::longest);
+    const std::int64_t length = positions_ == 1 ? 1 : round_up(divide_up(positions_, parts), 32);
+    const std::int64_t runs = planes_ * parts;
+    const std::int64_t task_runs = divide_up(1 << 15, length * along_.src_size);
+    device_.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
+      const std::int64_t end = std::min(runs, (task + 1) * task_runs);
+      if (positions_ == 1) {
+        run_pixels(call, task * task_runs, end);
+      } else {
+        for (std::int64_t i = task * task_runs; i < end; ++i) {
+          const std::int64_t first = i % parts * length;
+          run_channels(call, i / parts * along_.src_size * positions_ + first,
+                       std::min(length, positions_ - first));
+        }
+      }
+      if (streaming_) device_.map.fence();
+    });
+  }
+
+ private:
+  static constexpr float zeros[ResponseRun::longest] = {};
+
+  /// Writes `count` outputs from `start` on. Their inputs are at `own`, and those of the channels
+  /// from `low` to `high` further on lie `pitch` bytes apart.
+  void respond(const Call& call, std::int64_t start, std::int64_t count, const std::byte* own,
+               std::int64_t pitch, std::int64_t low, std::int64_t high, std::int64_t lead) const {
+    const int size = size_of(dst_.type);
+    ResponseRun run{.taps = {own, zeros, zeros, zeros, zeros},
+                    .coming = call.get<std::byte>(src_) + (start + (along_.high + 1) * lead) * size,
+                    .dst = call.locate(dst_) + start * size,
+                    .dst_lead = lead,
+                    .count = count,
+                    .streaming = streaming_};
+    const void** tap = run.taps + 1;
+    for (std::int64_t other = low; other <= high; ++other) {
+      if (other != 0) *tap++ = own + other * pitch;
+    }
+    if (!respond_(dst_.type, response_, run)) return;
+    device_.map.fence();
+    for (std::int64_t i = start; i < start + count; ++i) exact_.write_at(call, dst_, i);
+  }
+
+  /// Channels are first. It walks through them with a short run of positions, so that a window's
+  /// runs stay in the first-level cache.
+  void run_channels(const Call& call, std::int64_t start, std::int64_t count) const {
+    const int size = size_of(dst_.type);
+    for (std::int64_t c = 0; c < along_.src_size; ++c, start += positions_) {
+      respond(call, start, count, call.get<std::byte>(src_) + start * size, positions_ * size,
+              std::max(along_.low, -c), std::min(along_.high, along_.src_size - 1 - c), positions_);
+    }
+  }
+
+  /// Channels are last. A few pixels at a time are copied, with zeros between them.
+  void run_pixels(const Call& call, std::int64_t pixel, std::int64_t end) const {
+    const int size = size_of(dst_.type);
+    const std::int64_t channels = along_.src_size;
+    const std::int64_t pitch = round_up(channels * size, cache_line) + cache_line;
+    alignas(cache_line) std::byte padded[4096] = {};
+    const std::int64_t batch = (std::ssize(padded) - cache_line) / pitch;
+    for (; pixel < end; pixel += batch) {
+      const std::int64_t count = std::min(batch, end - pixel);
+      for (std::int64_t i = 0; i < count; ++i) {
+        std::memcpy(padded + cache_line + i * pitch,
+                    call.get<std::byte>(src_) + (pixel + i) * channels * size, channels * size);
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        respond(call, (pixel + i) * channels, channels, padded + cache_line + i * pitch, size,
+                along_.low, along_.high, batch * channels);
+      }
+    }
+  }
+
+  const CpuDevice& device_;
+  decltype(LrnKernels::respond_across) respond_;
+  ExactLrn exact_;
+  window::Response response_;
+  window::Mapping along_;
+  std::int64_t planes_;
+  std::int64_t positions_;
+  int src_;
+  Access dst_;
+  bool streaming_;
+};
+
 }  // namespace
 
-// A task walks through the channels with a short run of positions, so that a window's runs stay in
-// the first-level cache.
 Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
   const WindowLayout layout = problem.layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   const CpuDevice& device = device_of(planner);
-  const auto respond = lrn_kernels(device.target).respond_across;
   const window::Mapping along = layout.shape[window::width];
-  const std::int64_t positions = layout.shape[window::channels].outputs();
   const window::Response response = problem.response;
   const DType type = problem.desc(problem.src).dtype();
-  if (problem.is_backward() || !problem.across_channels || positions < 16 ||
+  if (problem.is_backward() || !problem.across_channels ||
       along.high - along.low >= ResponseRun::most_taps) {
-    return "it is not a forward pass across up to 5 channels that are first";
+    return "it is not a forward pass across up to 5 channels";
   }
-  if (respond == nullptr || response.beta != 0.75F || !std::isnormal(response.k) ||
-      !(response.k > 0 && response.factor > 0)) {
+  const std::int64_t positions = layout.shape[window::channels].outputs();
+  if (positions == 1 ? along.src_size < 32 || along.src_size > ResponseRun::longest
+                     : positions < 16) {
+    return "it needs 16 positions with channels first, or 32 to 512 channels last";
+  }
+  if (lrn_kernels(device.target).respond_across == nullptr || response.beta != 0.75F ||
+      !std::isnormal(response.k) || !(response.k > 0 && response.factor > 0)) {
     return "it needs beta = 0.75, a positive k and alpha, and the processor's quick roots";
   }
   if (!layout.is_plain() || layout.epilogue.dst.type != type || is_integer(type)) {
     return "it has post-ops, or the tensors are not dense and of one floating-point type";
   }
-  const std::int64_t parts = divide_up(positions, ResponseRun::longest);
-  const std::int64_t length = round_up(divide_up(positions, parts), 32);
-  const std::int64_t runs = layout.shape[window::planes].outputs() * parts;
-  const std::int64_t task_runs = divide_up(1 << 15, length * along.src_size);
-  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
-  const ExactLrn exact(problem, layout.shape);
-  return routine_of([=, &device, src = problem.src, dst = layout.epilogue.dst](const Call& call) {
-    static constexpr float zeros[ResponseRun::longest] = {};
-    const std::int64_t pitch = positions * size_of(type);
-    device.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
-      for (std::int64_t i = task * task_runs; i < std::min(runs, (task + 1) * task_runs); ++i) {
-        const std::int64_t first = i % parts * length;
-        const std::int64_t offset = i / parts * along.src_size * pitch + first * size_of(type);
-        const std::byte* x = call.get<std::byte>(src) + offset;
-        for (std::int64_t c = 0; c < along.src_size; ++c) {
-          ResponseRun run{.taps = {x + c * pitch, zeros, zeros, zeros, zeros},
-                          .coming = x + (c + along.high + 1) * pitch,
-                          .dst = call.locate(dst) + offset + c * pitch,
-                          .dst_lead = positions,
-                          .count = std::min(length, positions - first),
-                          .streaming = streaming};
-          const void** tap = run.taps + 1;
-          for (std::int64_t other = c + along.low; other <= c + along.high; ++other) {
-            if (other != c && other >= 0 && other < along.src_size) *tap++ = x + other * pitch;
-          }
-          if (!respond(type, response, run)) continue;
-          device.map.fence();
-          const std::int64_t start = offset / size_of(type) + c * positions;
-          for (std::int64_t j = 0; j < run.count; ++j) exact.write_at(call, dst, start + j);
-        }
-      }
-      if (streaming) device.map.fence();
-    });
-  });
+  return std::make_unique<ShortLrn>(device, problem, layout);
 }
 
 Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {

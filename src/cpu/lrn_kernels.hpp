@@ -7,7 +7,7 @@
 
 namespace treadle::detail::cpu {
 
-/// A run of LRN across a few channels that are first, with beta = 3/4 and a base that is positive.
+/// A run of LRN across a few channels, with beta = 3/4 and a base that is positive.
 struct ResponseRun {
   static constexpr int most_taps = 5;
   static constexpr int longest = 512;
