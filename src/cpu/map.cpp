@@ -134,8 +134,7 @@ class MapRoutine final : public Routine {
                  const Transposition& turn) const {
     const Program& program = evaluator.program();
     const auto transpose = evaluator.kernels().transpose(program.steps[turn.step].operand.type);
-    // A tile has 128 rows of 512 bytes of the destination.
-    const TransposedTiles tiles(program, turn, 128, 512 / std::max(size_of(program.dst.type), 2));
+    const TransposedTiles tiles(program, turn, size_of(program.dst.type) > 2 ? 64 : 128);
     threads_.run(tiles.tasks(), [&](std::int64_t task) {
       const auto storage = std::make_unique_for_overwrite<Real[]>(tiles.room());
       Real* tile = align_to_line(storage.get());
@@ -262,6 +261,28 @@ class CopyRoutine final : public Routine {
   bool streaming_;
 };
 
+template <class T, class Transpose>
+Answer transposing(const CpuDevice& device, const Program& pass, const Transposition& turn,
+                   Transpose transpose, bool streaming) {
+  return routine_of([=, &device](const Call& call) {
+    const TransposedTiles tiles(pass, turn, sizeof(T) == 2 ? 256 : 64);
+    auto* dst = reinterpret_cast<T*>(call.locate(pass.dst));
+    device.threads.run(tiles.tasks(), [&](std::int64_t task) {
+      const auto storage = std::make_unique_for_overwrite<T[]>(tiles.room());
+      T* tile = align_to_line(storage.get());
+      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
+        transpose(reinterpret_cast<const T*>(src), turn.column_stride, tile, tiles.pitch(), rows,
+                  columns);
+      };
+      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
+        (streaming ? device.map.stream_copy : plain_copy)(dst + start, tile + place,
+                                                          length * sizeof(T));
+      });
+      if (streaming) device.map.fence();
+    });
+  });
+}
+
 }  // namespace
 
 Answer plan_copy(const Planner& planner, const MapProblem& problem) {
@@ -278,11 +299,12 @@ Answer plan_copy(const Planner& planner, const MapProblem& problem) {
   return std::make_unique<CopyRoutine>(device_of(planner), problem);
 }
 
-// 16-bit elements that are only copied need not be widened, which halves a tile and its shuffles.
+// Elements that are only copied need no evaluator. Those of 16 bits need not be widened either,
+// which halves a tile and its shuffles.
 Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
   if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits ||
-      size_of(problem.passes[0].dst.type) != 2) {
-    return "it is not a plain copy of 16-bit elements in whole blocks";
+      (size_of(problem.passes[0].dst.type) != 2 && size_of(problem.passes[0].dst.type) != 4)) {
+    return "it is not a plain copy of 16-bit or 32-bit elements in whole blocks";
   }
   const Program& pass = problem.passes[0];
   const Transposition turn = find_transposition(pass);
@@ -290,24 +312,12 @@ Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
     return "it does not transpose 16 by 16 elements or more into a dense tensor";
   }
   const CpuDevice& device = device_of(planner);
-  return routine_of([&device, pass, turn, transpose = short_transpose(device.target),
-                     streaming =
-                         device.should_stream(bytes_moved(problem.tensors))](const Call& call) {
-    const TransposedTiles tiles(pass, turn, 256, 256);
-    auto* dst = reinterpret_cast<std::uint16_t*>(call.locate(pass.dst));
-    device.threads.run(tiles.tasks(), [&](std::int64_t task) {
-      const auto storage = std::make_unique_for_overwrite<std::uint16_t[]>(tiles.room());
-      std::uint16_t* tile = align_to_line(storage.get());
-      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
-        transpose(reinterpret_cast<const std::uint16_t*>(src), turn.column_stride, tile,
-                  tiles.pitch(), rows, columns);
-      };
-      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
-        (streaming ? device.map.stream_copy : plain_copy)(dst + start, tile + place, 2 * length);
-      });
-      if (streaming) device.map.fence();
-    });
-  });
+  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
+  if (size_of(pass.dst.type) == 2) {
+    return transposing<std::uint16_t>(device, pass, turn, short_transpose(device.target),
+                                      streaming);
+  }
+  return transposing<float>(device, pass, turn, device.map.narrow.transpose(DType::f32), streaming);
 }
 
 // A shuffle of a few channels that are last moves bytes within a vector or a few.

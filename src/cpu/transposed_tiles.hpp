@@ -11,14 +11,20 @@ namespace treadle::detail::cpu {
 /// How a `Transposition` is cut into tiles and tasks.
 class TransposedTiles {
  public:
+  static constexpr std::int64_t usual_width = 256;
+
   /// A tile has the usual size, unless the tensor is narrow one way.
-  TransposedTiles(const Program& program, const Transposition& turn, std::int64_t usual_height,
-                  std::int64_t usual_width)
+  TransposedTiles(const Program& program, const Transposition& turn, std::int64_t usual_height)
       : program_(program), turn_(turn), width_(std::min(turn.columns, usual_width)) {
     const std::int64_t size = usual_height * usual_width;
     height_ = std::min(turn.rows, size / width_ / 16 * 16);
     width_ = std::min(turn.columns, std::max(width_, size / height_ / granule * granule));
-    joined_ = width_ == turn.columns && turn.middle == 1 && width_ < 2 * granule;
+    // Whole rows are one run, unless they are long and would share the cache's sets.
+    joined_ =
+        width_ == turn.columns && turn.middle == 1 && (width_ < 2 * granule || width_ % 16 != 0);
+    line_ = program.is_dense(program.dst) && width_ < turn.columns
+                ? cache_line / size_of(program.dst.type)
+                : 0;
     across_ = divide_up(turn.columns, width_);
     down_ = divide_up(turn.rows, height_);
     tiles_ = program.count / turn.columns / turn.rows * across_ * down_;
@@ -26,8 +32,8 @@ class TransposedTiles {
   }
 
   std::int64_t tasks() const { return divide_up(tiles_, batch_); }
-  /// One that is no power of two spreads a column over the cache's sets.
-  std::int64_t pitch() const { return joined_ ? width_ : width_ + 16; }
+  /// One that is no power of two spreads a column over the cache's sets. A line more is read.
+  std::int64_t pitch() const { return joined_ ? width_ : width_ + (line_ | 16); }
   /// Elements that hold a tile wherever they start.
   std::int64_t room() const { return height_ * pitch() + 2 * granule; }
 
@@ -45,21 +51,41 @@ class TransposedTiles {
       const std::int64_t corner =
           (outer * turn_.rows + row) * row_length + middle * turn_.columns + column;
       const std::int64_t rows = std::min(height_, turn_.rows - row);
-      const std::int64_t columns = std::min(width_, turn_.columns - column);
+      const std::int64_t left = turn_.columns - column;
+      // Where a row is cut, the cut moves on to the next cache line, so that lines are written
+      // whole.
+      const auto cut = [&](std::int64_t start, std::int64_t at) {
+        return std::min(left, at + (column + at > 0 ? to_next_line(call, start + at) : 0));
+      };
+      const bool is_aligned =
+          line_ == 0 || (row_length % line_ == 0 && cut(corner, width_) <= width_);
       const std::int64_t offset = Cursor(program_.axes_of(operand), corner).offset();
-      read(call.locate(operand) + offset * size_of(operand.type), rows, columns);
-
+      read(call.locate(operand) + offset * size_of(operand.type), rows,
+           std::min(left, is_aligned ? width_ : width_ + line_));
+      if (joined_) {
+        write(corner, rows * left, 0);
+        continue;
+      }
       constexpr std::int64_t rows_ahead = 8;
-      for (std::int64_t r = 0; r < (joined_ ? 1 : rows); ++r) {
+      for (std::int64_t r = 0; r < rows; ++r) {
         const std::int64_t start = corner + r * row_length;
-        ask_for_edge(call, start + rows_ahead * row_length);
-        ask_for_edge(call, start + rows_ahead * row_length + columns);
-        write(start, joined_ ? rows * columns : columns, r * pitch());
+        if (column == 0) ask_for_edge(call, start + rows_ahead * row_length);
+        const std::int64_t first = cut(start, 0);
+        const std::int64_t end = cut(start, width_);
+        if (end == left) ask_for_edge(call, start + rows_ahead * row_length + left);
+        if (end > first) write(start + first, end - first, r * pitch() + first);
       }
     }
   }
 
  private:
+  std::int64_t to_next_line(const Call& call, std::int64_t index) const {
+    if (line_ == 0) return 0;
+    const int size = size_of(program_.dst.type);
+    const auto address = reinterpret_cast<std::uintptr_t>(call.locate(program_.dst)) + index * size;
+    return static_cast<std::int64_t>((0 - address) % cache_line) / size;
+  }
+
   /// A cache line that two runs share can't be stored past the cache, and would be waited for.
   void ask_for_edge(const Call& call, std::int64_t index) const {
     if (!program_.is_dense(program_.dst)) return;
@@ -72,6 +98,7 @@ class TransposedTiles {
   std::int64_t width_;
   std::int64_t height_;
   bool joined_;
+  std::int64_t line_;  // Elements in a cache line of a dense destination whose rows are cut, or 0.
   std::int64_t across_;
   std::int64_t down_;
   std::int64_t tiles_;
