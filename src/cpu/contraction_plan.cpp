@@ -30,9 +30,12 @@ bool skips_padding(const Product& product, const Blocking& blocking) {
   const Extent& inner = product.terms[0];
   const int per_word = terms_in(blocking.word);
   if (inner.position != 0) return per_word == 1 && product.rows[0].size >= 2 * tile_rows;
+  // A third of a 4x4 image's taps are padding, which makes up for short tiles if those are narrow.
+  const std::int64_t taps = count(std::span(product.terms).subspan(1));
+  const bool gains_early = taps == 9 && per_word == 1 && blocking.panel <= 16;
   // A word must not have terms of two taps. Signed bytes cost one more row for each kind.
   return inner.size % per_word == 0 && !is_signed_byte(product, blocking) &&
-         count(product.rows) >= 4 * count(std::span(product.terms).subspan(1));
+         count(product.rows) >= (gains_early ? 16 : 4 * taps);
 }
 
 /// Whether a kernel can read each term of a from a cache line of its own.
