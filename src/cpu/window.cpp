@@ -34,6 +34,14 @@ void merge_whole_axes(window::Shape& shape) {
   }
 }
 
+/// To stream, plain loops along rows need a buffer, whose copy overlaps no arithmetic. That pays
+/// where rows are cut into parts of whole cache lines, which the processor can't foresee.
+bool gains_by_streaming(const FoldPlan& plan, DType dst) {
+  if (plan.wide || dst != DType::f32 || window::is_indexed(plan.fold)) return true;
+  const std::int64_t row = plan.shape.output_pitch(window::height);
+  return row > LaneTable::most_row && row * sizeof(float) % cache_line == 0;
+}
+
 class TiledWindow final : public Routine {
  public:
   TiledWindow(const CpuDevice& device, const WindowProblem& problem, BoxWriter dst,
@@ -117,7 +125,9 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
   BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
-                bytes_moved(problem.tensors));
+                gains_by_streaming(plan, problem.desc(problem.dst).dtype())
+                    ? bytes_moved(problem.tensors)
+                    : 0);
   plan.choose_shortcut();
   plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(
