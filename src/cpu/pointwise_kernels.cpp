@@ -25,6 +25,9 @@ TREADLE_MATH auto function_of(float alpha) {
       return derivative<EltwiseAlg::relu, true>(x, 0, 0);
     } else if constexpr (K == Kind::gelu_erf) {
       return derivative<EltwiseAlg::gelu_erf, true>(x, 0, 0);
+    } else if constexpr (std::is_same_v<T, float>) {
+      return derivative<K == Kind::swish ? EltwiseAlg::swish : EltwiseAlg::gelu_tanh, false>(
+          x, alpha, 0);
     } else {
       return activation.derivative(x);
     }
@@ -127,7 +130,7 @@ void choose_pointwise(Pointwise& p, DType type) {
     } else if (p.form != Form::gradient) {
       p.alike = binary_kernel<T, T>(p.form, kind);
       p.with_floats = binary_kernel<T, float>(p.form, kind);
-    } else if constexpr (sizeof(T) == 2) {
+    } else {
       p.alike = unary_kernel<Form::gradient, T>(kind);
     }
   });
