@@ -168,8 +168,7 @@ class ShortLrn final : public Routine {
         planes_(layout.shape[window::planes].outputs()),
         positions_(layout.shape[window::channels].outputs()),
         src_(problem.src),
-        dst_(layout.epilogue.dst),
-        streaming_(device.should_stream(bytes_moved(problem.tensors))) {}
+        dst_(layout.epilogue.dst) {}
 
   void run(const Call& call) const override {
     const std::int64_t parts = divide_up(positions_, ResponseRun::longest);
@@ -187,7 +186,6 @@ class ShortLrn final : public Routine {
                        std::min(length, positions_ - first));
         }
       }
-      if (streaming_) device_.map.fence();
     });
   }
 
@@ -203,14 +201,12 @@ class ShortLrn final : public Routine {
                     .coming = call.get<std::byte>(src_) + (start + (along_.high + 1) * lead) * size,
                     .dst = call.locate(dst_) + start * size,
                     .dst_lead = lead,
-                    .count = count,
-                    .streaming = streaming_};
+                    .count = count};
     const void** tap = run.taps + 1;
     for (std::int64_t other = low; other <= high; ++other) {
       if (other != 0) *tap++ = own + other * pitch;
     }
     if (!respond_(dst_.type, response_, run)) return;
-    device_.map.fence();
     for (std::int64_t i = start; i < start + count; ++i) exact_.write_at(call, dst_, i);
   }
 
@@ -253,7 +249,6 @@ class ShortLrn final : public Routine {
   std::int64_t positions_;
   int src_;
   Access dst_;
-  bool streaming_;
 };
 
 }  // namespace

@@ -91,7 +91,8 @@ bool respond_run(window::Response response, const ResponseRun& given) {
     const Real miss = hn::NegMulAdd(root.v, square.v, Real(1.0F).v);
     return x[0] * (square * t * multiply_add(multiply_add(miss, 1.875F, 1.5F), miss, 1.0F));
   };
-  write_run(static_cast<T*>(run.dst), run.count, run.streaming, compute, run.dst_lead);
+  // The arithmetic hides the reading of dst, and streaming would cut each run at its cache lines.
+  write_run(static_cast<T*>(run.dst), run.count, false, compute, run.dst_lead);
   return hn::ReduceMax(FloatTag(), largest.v) > window::Response::most_squares;
 }
 

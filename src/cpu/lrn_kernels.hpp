@@ -18,7 +18,6 @@ struct ResponseRun {
   void* dst;
   std::int64_t dst_lead;  ///< To the next run's.
   std::int64_t count;
-  bool streaming;
 };
 
 /// `sums` are of squares, and outputs overlap no input.
