@@ -153,8 +153,40 @@ bool softmax_of_columns(const LineFormula&, const DirectJob& given) {
   return true;
 }
 
+/// Both of PReLU's gradients in one loop, in the order of memory.
+template <class T>
+bool prelu_gradient_of_columns(const LineFormula&, const DirectJob& given) {
+  const DirectJob job = given;
+  // In short stretches, rounding errors don't pile up.
+  constexpr std::int64_t stretch = 32;
+  const std::int64_t rows_ahead = divide_up(prefetch_distance, job.lines * std::int64_t{sizeof(T)});
+  std::fill_n(job.outputs[0], round_up(job.lines, Real::lanes), 0.0F);
+  for (std::int64_t first = 0; first < job.positions; first += stretch) {
+    std::fill_n(job.buffer, job.lines + Real::lanes, 0.0F);
+    for (std::int64_t row = first; row < std::min(job.positions, first + stretch); ++row) {
+      const T* x = static_cast<const T*>(job.x.data) + row * job.x.pitch;
+      const T* dy = static_cast<const T*>(job.dy.data) + row * job.dy.pitch;
+      const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+        prefetch_chain(x + rows_ahead * job.x.pitch + i, chain);
+        prefetch_chain(dy + rows_ahead * job.dy.pitch + i, chain);
+        const Element e{read(x + i), read(dy + i), 1.0F, -0.0F};
+        const Real sum = Real::load(job.buffer + i);
+        select(e.x > 0.0F, sum, fma(e.x, e.dy, sum)).store(job.buffer + i);
+        return PReluGradient::apply<false>(e, {{read(job.given[0] + i)}});
+      };
+      write_run(static_cast<T*>(job.dst) + row * job.dst_pitch, job.lines, job.streaming, compute,
+                rows_ahead * job.dst_pitch);
+    }
+    for (std::int64_t i = 0; i < job.lines; i += Real::lanes) {
+      (Real::load(job.outputs[0] + i) + Real::load(job.buffer + i)).store(job.outputs[0] + i);
+    }
+  }
+  return true;
+}
+
 template <class T>
 DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
+  if (columns && kind == LineKind::prelu_gradient) return &prelu_gradient_of_columns<T>;
   if (columns) return kind == LineKind::softmax && !f.log ? &softmax_of_columns<T> : nullptr;
   if (kind == LineKind::softmax) {
     return f.log ? &run_rows<QuickLogSoftmax, true, T> : &run_rows<UnshiftedSoftmax<T>, false, T>;

@@ -28,6 +28,12 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
                   .writer(t.form != LineTiling::Form::rows, has_dy, activation->kind);
     alpha_ = activation->alpha;
   }
+  if (problem.kind == LineKind::prelu_gradient) {
+    if (t.form == LineTiling::Form::columns && t.length > 1 && plan.dst && problem.chain.empty()) {
+      one_pass_ = direct_kernel(device.target, problem.kind, formula_, type, true);
+    }
+    return;
+  }
   if (t.is_turned() || t.is_shared() || !problem.chain.empty() || formula_.supplied_statistics ||
       inputs_[2].slot >= 0 || !std::ranges::all_of(inputs_, is_f32) ||
       !std::ranges::all_of(outputs_, is_f32)) {
@@ -88,6 +94,15 @@ bool DirectLines::run_columns(const Call& call, Range lines) const {
   job.buffer_pitch = round_up(job.lines, cache_line / 4);
   job.buffer = direct_memory.get((job.positions + 1) * job.buffer_pitch + granule);
   return kernel_(formula_, job);
+}
+
+void DirectLines::sum_and_apply(const Call& call, Range lines, Range positions, const float* slopes,
+                                float* sums) const {
+  DirectJob job = job_of(call, lines, positions);
+  job.given[0] = slopes;
+  job.outputs[0] = sums;
+  job.buffer = direct_memory.get(lines.count + granule);
+  one_pass_(formula_, job);
 }
 
 void DirectLines::apply(const Call& call, Range lines, Range positions, LineArrays factors) const {

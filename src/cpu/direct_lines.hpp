@@ -20,7 +20,8 @@ struct DirectJob {
   const float* shift = nullptr;
   /// So many rows in turn have scales, shifts and position sums of their own, end to end.
   std::int64_t period = 1;
-  /// The lines' means and variances, and the positions' sums. Each may be null.
+  /// The lines' means and variances, or slopes and their gradients; and the positions' sums. Each
+  /// may be null.
   const float* given[2]{};
   float* outputs[2]{};
   float* position_sums[2]{};
@@ -57,6 +58,11 @@ class DirectLines {
   /// False if the block is left to the tiles.
   bool run_columns(const Call& call, Range lines) const;
 
+  /// Whether `sum_and_apply` serves, as for PReLU's gradient with a slope for each column.
+  bool takes_one_pass() const { return one_pass_ != nullptr; }
+  void sum_and_apply(const Call& call, Range lines, Range positions, const float* slopes,
+                     float* sums) const;
+
   /// Whether `apply` serves, as for batch normalization, whose lines are summed in tiles.
   bool applies() const { return writer_ != nullptr; }
   void apply(const Call& call, Range lines, Range positions, LineArrays factors) const;
@@ -72,6 +78,7 @@ class DirectLines {
   std::array<SideTensor, 4> inputs_;
   std::array<SideTensor, 2> outputs_;
   DirectKernel kernel_ = nullptr;
+  DirectKernel one_pass_ = nullptr;
   NormKernels::Write writer_ = nullptr;
   float alpha_ = 0;  // Of its activation.
 };

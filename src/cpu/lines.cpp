@@ -106,7 +106,10 @@ class LinesRoutine final : public Routine {
     return work.spare;
   }
 
-  void sum(Work& work, Range lines, Range split) const {
+  void sum(const Call& call, Work& work, Range lines, Range split) const {
+    if (direct_.takes_one_pass()) {
+      return direct_.sum_and_apply(call, lines, split, work.given[0], work.states[0]);
+    }
     if (kernels_.streams) std::copy_n(work.given[0], lines.count, work.factors[0]);
     const bool applies_now = kernels_.streams || (applies_later() && is_one_tile());
     for_each_tile(split, [&](Range positions) {
@@ -156,7 +159,7 @@ class LinesRoutine final : public Routine {
           work.given[i][place] = work.spare[line - lines.first];
         });
       }
-      if (job.sums) sum(work, lines, {0, t_.length});
+      if (job.sums) sum(job.call, work, lines, {0, t_.length});
       kernels_.finish(formula_, work.states, work.given, work.factors, work.outputs, lines.count);
       for (int i = 0; i < 2; ++i) {
         if (outputs_[i].data(job.call) == nullptr) continue;
@@ -190,7 +193,7 @@ class LinesRoutine final : public Routine {
         }
       }
       if (!sums) return apply(job, work, group, lines, t_.split(split));
-      sum(work, lines, t_.split(split));
+      sum(job.call, work, lines, t_.split(split));
       for (int i = 0; i < kernels_.state_size; ++i) {
         std::copy_n(ordered(work, lines, work.states[i]), lines.count,
                     partial[i] + split * t_.lines() + lines.first);
