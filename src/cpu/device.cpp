@@ -44,13 +44,13 @@ std::string describe(std::int64_t target, int threads) {
 
 /// How much of the third-level cache a call can count on. `sysconf` won't do: on AMD's processors
 /// it gives the whole chip's, of which a core reaches only its own complex's.
-std::size_t shared_cache_bytes() {
+std::size_t shared_cache_bytes(int threads) {
   // A virtual machine may report a large cache, of which it gets a part.
   constexpr std::size_t most = 32 << 20;
   constexpr int most_in_complex = 16;
   std::size_t kibibytes = most >> 10;
   std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
-  return std::min(most, (kibibytes << 10) * divide_up(Threads({}).count(), most_in_complex));
+  return std::min(most, (kibibytes << 10) * divide_up(threads, most_in_complex));
 }
 
 class CpuQueue final : public Queue {
@@ -92,7 +92,7 @@ CpuDevice::CpuDevice(const CpuOptions& options)
       contraction(gemm::contraction_kernels(target)),
       threads(options),
       core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)),
-      cache_bytes_(shared_cache_bytes()) {
+      cache_bytes_(shared_cache_bytes(threads.count())) {
   name = choose_isa(options.isa).full_name();
   description = describe(target, threads.count());
   add_lists(lists);
