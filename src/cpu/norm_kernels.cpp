@@ -6,6 +6,7 @@
 
 #include "cpu/activations-inl.hpp"
 #include "cpu/kernels.hpp"
+#include "math/rounding_up.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
