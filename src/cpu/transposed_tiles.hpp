@@ -4,15 +4,13 @@
 
 #include "core/device.hpp"
 #include "cpu/cursor.hpp"
-#include "cpu/kernels.hpp"
+#include "cpu/evaluator.hpp"
 
 namespace treadle::detail::cpu {
 
 /// How a `Transposition` is cut into tiles and tasks.
 class TransposedTiles {
  public:
-  static constexpr std::int64_t usual_width = 256;
-
   /// A tile has the usual size, unless the tensor is narrow one way.
   TransposedTiles(const Program& program, const Transposition& turn, std::int64_t usual_height)
       : program_(program), turn_(turn), width_(std::min(turn.columns, usual_width)) {
@@ -79,18 +77,20 @@ class TransposedTiles {
   }
 
  private:
+  static constexpr std::int64_t usual_width = 256;
+
   std::int64_t to_next_line(const Call& call, std::int64_t index) const {
     if (line_ == 0) return 0;
     const int size = size_of(program_.dst.type);
-    const auto address = reinterpret_cast<std::uintptr_t>(call.locate(program_.dst)) + index * size;
-    return static_cast<std::int64_t>((0 - address) % cache_line) / size;
+    const std::byte* place = call.locate(program_.dst) + index * size;
+    return (align_to_line(place) - place) / size;
   }
 
   /// A cache line that two runs share can't be stored past the cache, and would be waited for.
   void ask_for_edge(const Call& call, std::int64_t index) const {
     if (!program_.is_dense(program_.dst)) return;
     const std::byte* edge = call.locate(program_.dst) + index * size_of(program_.dst.type);
-    if (reinterpret_cast<std::uintptr_t>(edge) % cache_line != 0) __builtin_prefetch(edge);
+    if (edge != align_to_line(edge)) __builtin_prefetch(edge);
   }
 
   const Program& program_;
