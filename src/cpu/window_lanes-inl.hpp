@@ -1,0 +1,200 @@
+// The window family's loops for few channels, where each lane of a vector has taps of its own.
+
+#if defined(TREADLE_CPU_WINDOW_LANES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TREADLE_CPU_WINDOW_LANES_INL
+#undef TREADLE_CPU_WINDOW_LANES_INL
+#else
+#define TREADLE_CPU_WINDOW_LANES_INL
+#endif
+
+#include <span>
+#include <utility>
+
+#include "cpu/window_folds-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace treadle::detail::cpu::HWY_NAMESPACE {
+
+using Spread = LaneTable::Spread;
+
+/// Reads the lanes' inputs of one tap.
+template <Spread S>
+struct LaneReader {
+  Ints order;
+
+  TREADLE_MATH Real operator()(const float* base) const {
+    const FloatTag tag;
+    if constexpr (S == Spread::in_order) {
+      return Real::load(base);
+    } else if constexpr (S == Spread::one_vector) {
+      return hn::TableLookupLanes(hn::LoadU(tag, base), hn::IndicesFromVec(tag, order));
+    } else if constexpr (S == Spread::every_other) {
+      return hn::ConcatEven(tag, hn::LoadU(tag, base + lanes), hn::LoadU(tag, base));
+    } else if constexpr (S == Spread::two_vectors) {
+      return hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, base), hn::LoadU(tag, base + lanes),
+                                      hn::IndicesFromVec(tag, order));
+    } else {
+      return hn::GatherIndex(tag, base, order);
+    }
+  }
+};
+
+template <class Visit>
+TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
+  switch (spread) {
+    case Spread::in_order: return visit(Constant<Spread::in_order>{});
+    case Spread::one_vector: return visit(Constant<Spread::one_vector>{});
+    case Spread::two_vectors: return visit(Constant<Spread::two_vectors>{});
+    case Spread::every_other: return visit(Constant<Spread::every_other>{});
+    default: return visit(Constant<Spread::far>{});
+  }
+}
+
+/// One vector of every row, with its few taps in registers.
+template <Fold F, Spread S, int Count>
+HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v,
+                             LaneRows rows) {
+  const FoldJob job = shared;
+  const TapLine vector = columns.vectors[v];
+  LaneReader<S> readers[Count];
+  Real taps[Count];
+  const float* in[Count];
+  unrolled<Count>([&](int k) TREADLE_LAMBDA {
+    const int j = vector.first + Count - 1 - k;
+    readers[k].order = hn::Load(IntTag(), columns.offsets + j * lanes);
+    taps[k] = Real::load(columns.values + j * lanes);
+    in[k] = job.in + columns.bases[j];
+  });
+  const Real denominator = Real::load(columns.denominators + v * lanes);
+  const Real reciprocal = quick_reciprocal(denominator);
+  const TapLine* lines = job.rows->lines;
+  const auto fold = [&](auto is_full) TREADLE_LAMBDA {
+    float* out = job.out + vector.place;
+    HWY_UNROLL(2)
+    for (std::int64_t r = 0, at = 0; r < rows.count;
+         ++r, at += rows.in_pitch, out += rows.out_pitch) {
+      Folding<F> all{job.initial, 0.0F};
+      unrolled<Count>([&](int k) TREADLE_LAMBDA {
+        const Real x = readers[k](in[k] + at);
+        is_full ? all.take(x, taps[k], taps[k]) : all.take_present(x, taps[k], taps[k]);
+      });
+      if (F == Fold::sum && job.divides) {
+        all.value = job.has_small_denominators ? all.value * reciprocal * lines[r].reciprocal
+                                               : all.value / (denominator * lines[r].denominator);
+      }
+      all.result().store(out);
+    }
+  };
+  // A lane that lacks any tap lacks the last.
+  hn::AllTrue(FloatTag(), (taps[0] >= 0.0F).m) ? fold(std::true_type{}) : fold(std::false_type{});
+}
+
+/// One vector of N rows from row r on, which share the work of reading the table. If the fold is
+/// indexed, they have as many taps.
+template <Fold F, Spread S, int N>
+TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v,
+                                 LaneRows extent, int r) {
+  constexpr bool indexed = window::is_indexed(F);
+  const TapLine* rows = job.rows->lines + r;
+  const TapLine vector = columns.vectors[v];
+  Folding<F> all[N];
+  unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
+  for (int i = indexed ? rows[0].count - 1 : 0; i >= 0; --i) {
+    std::int64_t offsets[N];
+    Real numbers[N];
+    unrolled<N>([&](int u) TREADLE_LAMBDA {
+      const Tap outer =
+          indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * extent.in_pitch, 0};
+      offsets[u] = outer.offset;
+      numbers[u] = outer.value;
+    });
+    for (std::int64_t j = vector.first + vector.count - 1; j >= vector.first; --j) {
+      const Real tap = Real::load(columns.values + j * lanes);
+      const LaneReader<S> read{hn::Load(IntTag(), columns.offsets + j * lanes)};
+      const float* in = job.in + columns.bases[j];
+      const float* saved = saved_at<F, float>(job, columns.bases[j]);
+      unrolled<N>([&](int u) TREADLE_LAMBDA {
+        all[u].take_present(read(in + offsets[u]), indexed ? tap + numbers[u] : tap,
+                            F == Fold::select ? read(saved + offsets[u]) : tap);
+      });
+    }
+  }
+  const Real denominator = Real::load(columns.denominators + v * lanes);
+  unrolled<N>([&](int u) TREADLE_LAMBDA {
+    const int place = indexed ? rows[u].place : (r + u) * extent.out_pitch;
+    Folding<F> one[] = {all[u]};
+    store_all(one, job, place + vector.place,
+              denominator * (job.divides ? rows[u].denominator : 1));
+  });
+}
+
+/// One vector of every row, with any number of taps.
+template <Fold F, Spread S>
+HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v,
+                                 LaneRows rows) {
+  const FoldJob job = shared;
+  for (int r = 0; r < rows.count;) {
+    if ((window::is_indexed(F) ? job.rows->alike[r] : rows.count - r) >= 4) {
+      fold_lane_rows<F, S, 4>(job, columns, v, rows, r);
+      r += 4;
+    } else {
+      fold_lane_rows<F, S, 1>(job, columns, v, rows, r++);
+    }
+  }
+}
+
+template <Fold F>
+HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneRows rows) {
+  constexpr int few = 4;  // Each takes up to three registers.
+  for (int v = 0; v < columns.size; ++v) {
+    job.lookahead->step();
+    const int count = columns.vectors[v].count;
+    with_spread(columns.spreads[v], [&](auto spread) TREADLE_LAMBDA {
+      constexpr Spread S = decltype(spread)::value;
+      if constexpr ((F == Fold::sum || F == Fold::max) && S != Spread::far) {
+        if (count > 0 && count <= few) {
+          return with_count<few>(count, [&](auto taps) TREADLE_LAMBDA {
+            fold_strip<F, S, decltype(taps)::value>(job, columns, v, rows);
+          });
+        }
+      }
+      fold_any_strip<F, S>(job, columns, v, rows);
+    });
+  }
+}
+
+/// It goes row by row, so that the memory's work on one overlaps the arithmetic of the next.
+template <Spread S, int Count>
+HWY_NOINLINE void fold_lanes_first(const FoldJob& shared, const LaneTable& columns, LaneRows extent,
+                                   float* between) {
+  FoldJob job = shared;
+  const float* in = std::exchange(job.in, between);
+  job.divides = job.streams = false;
+  const std::int64_t vectors = columns.size;
+  float* next = between;
+  for (const TapLine& row : job.rows->used()) {
+    const std::span<const Tap> down = job.rows->taps_of(row);
+    for (; !down.empty() && next <= between + down.back().offset;
+         next += extent.out_pitch, in += extent.in_pitch) {
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        Folding<Fold::sum> all{job.initial, 0.0F};
+        unrolled<Count>([&](int k) TREADLE_LAMBDA {
+          const std::int64_t j = v * Count + k;
+          const LaneReader<S> read{hn::Load(IntTag(), columns.offsets + j * lanes)};
+          const Real x = read(in + columns.bases[j]);
+          const Real weight = Real::load(columns.values + j * lanes);
+          all.value =
+              hn::IfNegativeThenElse(weight.v, all.value.v, multiply_add(x, weight, all.value).v);
+        });
+        all.value.store(next + columns.vectors[v].place);
+      }
+      job.lookahead->step();
+    }
+    fold_row<Fold::sum>(job, down, extent.out_pitch, row.place);
+  }
+}
+
+}  // namespace treadle::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
