@@ -70,7 +70,7 @@ ProductEpilogue::ProductEpilogue(const CpuDevice& device, const ContractionProbl
     program.dst.type = DType::f32;
     program.conversion.keep_bits = true;
   }
-  rest_ = std::make_unique<Evaluator<float>>(device, std::move(program), 0);
+  rest_ = std::make_unique<Evaluator<float>>(device, std::move(program));
 }
 
 std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& problem,
@@ -100,12 +100,12 @@ std::span<const Step> ProductEpilogue::take_steps(const ContractionProblem& prob
     columns.insert(columns.end(), product.batch_loops.begin(), product.batch_loops.end());
     by_column_ = std::make_unique<Evaluator<float>>(
         device_,
-        address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, columns), 0);
+        address(problem.tensors, dst_.slot, {chain.begin(), next}, product.corner, columns));
   }
   if (next != chain.end() && is_binary(*next, BinaryAlg::add) && is_by_row()) {
     rows.insert(rows.end(), product.batch_loops.begin(), product.batch_loops.end());
     by_row_ = std::make_unique<Evaluator<float>>(
-        device_, address(problem.tensors, dst_.slot, {*next++}, product.corner, rows), 0);
+        device_, address(problem.tensors, dst_.slot, {*next++}, product.corner, rows));
   }
   if (next != chain.end() && rows_adjoin && adds(*next) && next->operand.type == DType::f32 &&
       problem.desc(next->operand.slot).same_layout(problem.desc(dst_.slot))) {

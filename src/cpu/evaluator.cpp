@@ -91,10 +91,6 @@ bool wants_table(std::span<const Axis> axes, std::int64_t count) {
   return axes.size() > 1 && axes[0].size < (has_runs ? short_run : 64) && count >= 8 * block_size;
 }
 
-bool is_line_aligned(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer) % cache_line == 0;
-}
-
 }  // namespace
 
 OffsetTable::OffsetTable(std::span<const Axis> axes) {
@@ -115,12 +111,12 @@ std::size_t bytes_moved(std::span<const Argument> tensors) {
 }
 
 template <class Real>
-Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, std::size_t bytes)
+Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, bool streaming)
     : map_(device.map),
       kernels_(kernels_of<Real>(device.map)),
       program_(std::move(program)),
       store_(kernels_.store(program_.dst.type, program_.conversion)),
-      streaming_(device.should_stream(bytes)) {
+      streaming_(streaming) {
   if constexpr (std::is_same_v<Real, float>) pointwise_ = {device.target, program_};
   steps_.reserve(program_.steps.size());
   for (const Step& step : program_.steps) {
@@ -150,8 +146,8 @@ template <class Real>
 std::int64_t Evaluator<Real>::first_block(const Call& call, std::int64_t begin,
                                           std::int64_t end) const {
   if (end - begin > (streaming_ ? 2 * granule : block_size)) {
-    const auto address = reinterpret_cast<std::uintptr_t>(contiguous(call, program_.dst, begin, 1));
-    const auto head = static_cast<std::int64_t>((0 - address) % cache_line);
+    const auto head =
+        static_cast<std::int64_t>(bytes_to_line(contiguous(call, program_.dst, begin, 1)));
     if (head > 0) return head / size_of(program_.dst.type);
   }
   return std::min(block_size, end - begin);
@@ -244,7 +240,7 @@ void Evaluator<Real>::store(const Call& call, const Real* x, std::int64_t index,
   }
 
   if (std::byte* target = contiguous(call, program_.dst, index, count)) {
-    mode.streaming = streaming_ && is_line_aligned(target);
+    mode.streaming = streaming_ && bytes_to_line(target) == 0;
     return store_(x, target, count, mode);
   }
   alignas(cache_line) std::byte packed[block_size * sizeof(Real)];
@@ -338,7 +334,7 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
     };
     if (i + 1 == step_count && last_streaming_ != nullptr && count % granule == 0) {
       std::byte* to = contiguous(call, program_.dst, index, count);
-      if (to != nullptr && is_line_aligned(to)) {
+      if (to != nullptr && bytes_to_line(to) == 0) {
         return last_streaming_(x, step.has_operand() ? operand(buffers[2].values) : x,
                                reinterpret_cast<Real*>(to), count, step.alpha, step.beta);
       }

@@ -19,13 +19,6 @@ struct alignas(cache_line) BlockBuffer {
   Real values[block_size + granule];
 };
 
-template <class Real>
-Real* align_to_line(Real* pointer) {
-  const std::size_t skip =
-      (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line / sizeof(Real);
-  return pointer + skip;
-}
-
 /// Where an operand's elements are, if its runs are too short to be walked one by one. The offsets
 /// are those of a few periods of its `inner` axes, along the next axis.
 struct OffsetTable {
@@ -40,8 +33,8 @@ struct OffsetTable {
 template <class Real>
 class Evaluator {
  public:
-  /// `bytes` is what the whole call moves.
-  Evaluator(const CpuDevice& device, Program program, std::size_t bytes);
+  /// With `streaming`, its stores go past the cache where they can.
+  Evaluator(const CpuDevice& device, Program program, bool streaming = false);
 
   const Program& program() const { return program_; }
   const BlockKernels<Real>& kernels() const { return kernels_; }

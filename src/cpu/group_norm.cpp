@@ -22,7 +22,8 @@ class GroupNormRoutine final : public Routine {
         type_(problem.desc(problem.src).dtype()),
         parameter_type_(problem.desc(problem.scale).dtype()),
         kernels_(norm_kernels(device.target, type_)),
-        writer_(device, kernels_, std::move(layout), false, bytes_moved(problem.tensors)) {
+        writer_(device, kernels_, std::move(layout), false,
+                device.should_stream(bytes_moved(problem.tensors))) {
     if (view_.channels_last && view_.pitch == problem.channels) {
       joined_ = rows_to_join(problem.channels, tiling_.tile_positions);
     }

@@ -23,7 +23,7 @@ class GroupNormBackwardRoutine final : public Routine {
         parameter_type_(problem.desc(problem.scale).dtype()),
         kernels_(norm_kernels(device.target, type_)),
         writer_(device, kernels_, std::move(layout), !problem.supplied_statistics,
-                bytes_moved(problem.tensors)) {
+                device.should_stream(bytes_moved(problem.tensors))) {
     if (x_view_.channels_last && x_view_.pitch == problem.channels &&
         dy_view_.pitch == problem.channels) {
       joined_ = rows_to_join(problem.channels, tiling_.tile_positions);

@@ -52,8 +52,7 @@ class GroupRowsRoutine final : public Routine {
         !layout.epilogue.steps.empty()) {
       kernel_ = nullptr;
     }
-    if (writer_ == nullptr)
-      epilogue_.emplace(device, std::move(layout.epilogue), bytes_moved(tensors));
+    if (writer_ == nullptr) epilogue_.emplace(device, std::move(layout.epilogue), streaming_);
     if (is_backward()) reserve(tasks() * 2 * pitch() * sizeof(float));
   }
 

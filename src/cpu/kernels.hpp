@@ -18,6 +18,16 @@ inline constexpr int cache_line = 64;
 /// Bytes by which loops ask for memory ahead of their loads.
 inline constexpr int prefetch_distance = 2048;
 
+/// To the next start of a cache line; 0 at one.
+inline std::size_t bytes_to_line(const void* pointer) {
+  return (0 - reinterpret_cast<std::uintptr_t>(pointer)) % cache_line;
+}
+
+template <class T>
+T* align_to_line(T* pointer) {
+  return pointer + bytes_to_line(pointer) / sizeof(T);
+}
+
 /// How a block is stored.
 struct StoreMode {
   Conversion conversion;

@@ -17,13 +17,13 @@ TilePlan::TilePlan(const CpuDevice& device, const LineProblem& problem, const Li
       whole(side_tensors(problem, problem.whole)),
       views(layout.views),
       position_inputs(side_tensors(problem, problem.position_inputs)) {
-  const std::size_t bytes = bytes_moved(problem.tensors);
+  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
   if (whole[LineSlots::dst].slot >= 0)
-    dst.emplace(device, problem.storing(layout, LineSlots::dst), bytes);
+    dst.emplace(device, problem.storing(layout, LineSlots::dst), streaming);
   if (whole[LineSlots::changed].slot >= 0) {
-    changed.emplace(device, problem.storing(layout, LineSlots::changed), bytes);
+    changed.emplace(device, problem.storing(layout, LineSlots::changed), streaming);
   }
-  stays_cached = dst && !device.should_stream(bytes);
+  stays_cached = dst && !streaming;
   stores_directly =
       stays_cached && whole[LineSlots::dst].type == DType::f32 && problem.chain.empty();
 }

@@ -58,7 +58,8 @@ class TiledLrn final : public Routine {
         response_(problem.response),
         src_(problem.access(problem.src)),
         diff_dst_(problem.access(problem.diff_dst)),
-        dst_(device, std::move(epilogue), squares.shape, bytes_moved(problem.tensors)) {}
+        dst_(device, std::move(epilogue), squares.shape,
+             device.should_stream(bytes_moved(problem.tensors))) {}
 
   void run(const Call& call) const override {
     walk_.run([&](std::int64_t begin, std::int64_t end) {
@@ -80,10 +81,11 @@ class TiledLrn final : public Routine {
   void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
     float* const direct = squares_.in_place ? dst_.direct(call) : nullptr;
-    TileFolder squares(squares_);
-    TileBuffer<most_tile_inputs> x;
-    TileBuffer<most_tile_outputs> sums;
-    TileBuffer<most_tile_outputs> out;
+    TileMemory& memory = TileMemory::take();
+    TileFolder squares(squares_, memory.tables[0]);
+    auto& x = memory.buffers[0];
+    auto& sums = memory.buffers[1];
+    auto& out = memory.buffers[2];
     Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const Box box = std::exchange(next, walk_.after(next));
@@ -109,13 +111,10 @@ class TiledLrn final : public Routine {
   void backward(const Call& call, std::int64_t begin, std::int64_t end) const {
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
     const BoxReader diff_dst = input_reader(device_, call, diff_dst_, squares_.shape);
-    TileFolder squares(squares_);
-    TileFolder windows(outer_);
-    TileBuffer<most_tile_inputs> x;
-    TileBuffer<most_tile_inputs> dy;
-    TileBuffer<most_tile_inputs> sums;
-    TileBuffer<most_tile_inputs> own;
-    TileBuffer<most_tile_inputs> terms;
+    TileMemory& memory = TileMemory::take();
+    TileFolder squares(squares_, memory.tables[0]);
+    TileFolder windows(outer_, memory.tables[1]);
+    auto& [x, dy, sums, own, terms] = memory.buffers;
     Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const Box box = std::exchange(next, walk_.after(next));
@@ -177,7 +176,9 @@ class ShortLrn final : public Routine {
     const std::int64_t task_runs = divide_up(1 << 15, length * along_.src_size);
     device_.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
       const std::int64_t end = std::min(runs, (task + 1) * task_runs);
-      if (positions_ == 1) {
+      if (positions_ == 1 && along_.src_size > ResponseRun::longest) {
+        for (std::int64_t i = task * task_runs; i < end; ++i) run_long_pixel(call, i);
+      } else if (positions_ == 1) {
         run_pixels(call, task * task_runs, end);
       } else {
         for (std::int64_t i = task * task_runs; i < end; ++i) {
@@ -240,6 +241,28 @@ class ShortLrn final : public Routine {
     }
   }
 
+  /// Channels are last, and many. Only the pixel's ends are copied, to put zeros beside them.
+  void run_long_pixel(const Call& call, std::int64_t pixel) const {
+    constexpr std::int64_t edge = 32;
+    const int size = size_of(dst_.type);
+    const std::int64_t channels = along_.src_size;
+    const std::int64_t lead = prefetch_distance / size;
+    const std::byte* src = call.get<std::byte>(src_) + pixel * channels * size;
+    const auto write = [&](std::int64_t first, std::int64_t count, const std::byte* own) {
+      respond(call, pixel * channels + first, count, own, size, along_.low, along_.high, lead);
+    };
+    // The last channels, zeros, and then the first.
+    alignas(cache_line) std::byte ends[5 * edge * sizeof(float)] = {};
+    std::memcpy(ends + 3 * edge * size, src, 2 * edge * size);
+    std::memcpy(ends, src + (channels - 2 * edge) * size, 2 * edge * size);
+    write(0, edge, ends + 3 * edge * size);
+    for (std::int64_t first = edge; first < channels - edge; first += ResponseRun::longest) {
+      write(first, std::min<std::int64_t>(ResponseRun::longest, channels - edge - first),
+            src + first * size);
+    }
+    write(channels - edge, edge, ends + edge * size);
+  }
+
   const CpuDevice& device_;
   decltype(LrnKernels::respond_across) respond_;
   ExactLrn exact_;
@@ -265,9 +288,8 @@ Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
     return "it is not a forward pass across up to 5 channels";
   }
   const std::int64_t positions = layout.shape[window::channels].outputs();
-  if (positions == 1 ? along.src_size < 32 || along.src_size > ResponseRun::longest
-                     : positions < 16) {
-    return "it needs 16 positions with channels first, or 32 to 512 channels last";
+  if (positions == 1 ? along.src_size < 32 : positions < 16) {
+    return "it needs 16 positions with channels first, or 32 channels last";
   }
   if (lrn_kernels(device.target).respond_across == nullptr || response.beta != 0.75F ||
       !std::isnormal(response.k) || !(response.k > 0 && response.factor > 0)) {
@@ -292,6 +314,7 @@ Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
       inner.outputs[axis] = outer.inputs[axis];
       inner.inputs[axis] = window::span(layout.shape[axis], inner.outputs[axis]);
     }
+    squares.room = sums.room;
     return squares.holds(inner);
   };
   const std::optional<Tile> tile =

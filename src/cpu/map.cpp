@@ -43,18 +43,19 @@ template <class Real>
 class MapRoutine final : public Routine {
  public:
   MapRoutine(const CpuDevice& device, const MapProblem& problem) : threads_(device.threads) {
-    const std::size_t bytes = bytes_moved(problem.tensors);
+    const bool streaming = device.should_stream(bytes_moved(problem.tensors));
     std::span<const Program> passes = problem.passes;
     if (const auto& last = problem.last_blocks; last && last->size <= block_size) {
-      last_blocks_.emplace(Blocks{{device, passes[passes.size() - 2], bytes},
-                                  {device, last->pass, bytes},
+      last_blocks_.emplace(Blocks{{device, passes[passes.size() - 2], streaming},
+                                  {device, last->pass, streaming},
                                   last->size,
                                   last->filled});
       passes = passes.first(passes.size() - 2);
     }
     passes_.reserve(passes.size());
     for (const Program& pass : passes) {
-      passes_.push_back({{device, pass, bytes}, find_transposition(pass), find_repetition(pass)});
+      passes_.push_back(
+          {{device, pass, streaming}, find_transposition(pass), find_repetition(pass)});
     }
   }
 

@@ -291,7 +291,7 @@ inline void stream_copy(void* dst, const void* src, std::size_t bytes) {
   const hn::ScalableTag<std::uint8_t> tag;
   auto* to = static_cast<std::uint8_t*>(dst);
   const auto* from = static_cast<const std::uint8_t*>(src);
-  std::size_t i = std::min(bytes, (0 - reinterpret_cast<std::uintptr_t>(dst)) % cache_line);
+  std::size_t i = std::min(bytes, bytes_to_line(dst));
   std::memcpy(to, from, i);
   for (; i + cache_line <= bytes; i += cache_line) {
     prefetch_ahead(from + i, cache_line);

@@ -75,10 +75,10 @@ void Columns::repeat(std::int64_t period, std::int64_t count) {
 }
 
 NormWriter::NormWriter(const CpuDevice& device, const NormKernels& kernels, NormLayout layout,
-                       bool has_dy, std::size_t bytes)
-    : epilogue_(device, std::move(layout.epilogue), bytes),
+                       bool has_dy, bool streaming)
+    : epilogue_(device, std::move(layout.epilogue), streaming),
       affine_(layout.src.channels_last ? kernels.affine_each : kernels.affine),
-      streaming_(device.should_stream(bytes)) {
+      streaming_(streaming) {
   const auto activation = FusedActivation::of(epilogue_.program().steps);
   // Rows are joined where the source's are dense, so the destination's must lie alike.
   if (!activation || !layout.dst || layout.dst->pitch != layout.src.pitch) return;

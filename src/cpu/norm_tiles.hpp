@@ -118,9 +118,8 @@ void for_each_stretch(const Tile& tile, std::int64_t joined, const Visit& visit)
 /// The pass that writes the output.
 class NormWriter {
  public:
-  /// `bytes` is what the whole call moves.
   NormWriter(const CpuDevice& device, const NormKernels& kernels, NormLayout layout, bool has_dy,
-             std::size_t bytes);
+             bool streaming);
 
   /// `k` has the arrays of an `Affine`, from the tile's first channel on, and repeated for `joined`
   /// rows. `dy` may be null.

@@ -138,7 +138,7 @@ TREADLE_MATH void write_run(T* to, std::int64_t count, bool streaming, const Com
                             std::int64_t lead = prefetch_distance / sizeof(T)) {
   constexpr int group = 4 * Real::lanes;
   constexpr std::int64_t long_run = 512 / sizeof(T);
-  const std::int64_t head = (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line / sizeof(T);
+  const std::int64_t head = bytes_to_line(to) / sizeof(T);
   streaming = streaming && (head == 0 || count >= long_run);
   // The same code serves the vectors before the first whole line and those after the last.
   for (std::int64_t i = 0, stop = streaming ? head : 0;; stop = count) {

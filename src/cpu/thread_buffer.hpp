@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cpu/evaluator.hpp"
+#include "cpu/kernels.hpp"
 
 namespace treadle::detail::cpu {
 

@@ -53,9 +53,8 @@ class TiledWindow final : public Routine {
         indices_(problem.access(problem.indices)),
         dst_(std::move(dst)) {
     if (plan.fold != Fold::max_and_index) return;
-    index_store_.emplace(device,
-                         plain_store(indices_.slot, indices_.type, plan.shape.output_count()),
-                         plan.shape, 0);
+    index_store_.emplace(
+        device, plain_store(indices_.slot, indices_.type, plan.shape.output_count()), plan.shape);
   }
 
   void run(const Call& call) const override {
@@ -67,19 +66,19 @@ class TiledWindow final : public Routine {
     const BoxReader src = input_reader(device_, call, src_, plan_.shape);
     const bool selects = plan_.fold == Fold::select;
     const BoxReader saved = selects ? input_reader(device_, call, indices_, plan_.shape) : src;
-    TileFolder folder(plan_);
+    TileMemory& memory = TileMemory::take();
+    TileFolder folder(plan_, memory.tables[0]);
     // Shortcuts read a little before their inputs.
-    TileBuffer<granule + most_tile_inputs> buffers[2];
-    float* const in = buffers[0].values + granule;
-    float* const indices = buffers[1].values + granule;
-    TileBuffer<most_tile_outputs> out;
+    float* const in = memory.buffers[0].values + granule;
+    float* const indices = memory.buffers[1].values + granule;
+    float* const out = memory.buffers[2].values;
     window::Box next = walk_.box(begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const window::Box box = std::exchange(next, walk_.after(next));
       const window::Box& read = folder.aim(box);
       if (tile + 1 < end) folder.expect(call, next, src, dst_);
       if (plan_.shortcut == FoldPlan::Shortcut::pixels) {
-        run_pixels(call, folder, box, folder.fetch(src, in), out.values);
+        run_pixels(call, folder, box, folder.fetch(src, in), out);
         continue;
       }
       float* const target = folder.spills() ? nullptr : dst_.target(call, box);
@@ -89,9 +88,9 @@ class TiledWindow final : public Routine {
       } else if (selects) {
         numbers = saved.read(read, indices);
       }
-      folder.run(folder.fetch(src, in), target != nullptr ? target : out.values, numbers, indices,
+      folder.run(folder.fetch(src, in), target != nullptr ? target : out, numbers, indices,
                  target != nullptr && dst_.cached() == nullptr);
-      if (target == nullptr) dst_.write(call, box, out.values);
+      if (target == nullptr) dst_.write(call, box, out);
       if (index_store_) index_store_->write(call, box, indices);
     }
     dst_.finish();
@@ -124,10 +123,9 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
+  plan.fits_cache = !device_of(planner).should_stream(bytes_moved(problem.tensors));
   BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
-                gains_by_streaming(plan, problem.desc(problem.dst).dtype())
-                    ? bytes_moved(problem.tensors)
-                    : 0);
+                gains_by_streaming(plan, problem.desc(problem.dst).dtype()) && !plan.fits_cache);
   plan.choose_shortcut();
   plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(

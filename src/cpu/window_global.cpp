@@ -23,7 +23,7 @@ class ShortPlanes final : public Routine {
         global_(global),
         fold_(problem.fold),
         src_(problem.access(problem.src)),
-        epilogue_(device, std::move(epilogue), 0) {}
+        epilogue_(device, std::move(epilogue)) {}
 
   void run(const Call& call) const override {
     const std::int64_t length = global_.length;
@@ -33,7 +33,7 @@ class ShortPlanes final : public Routine {
     device_.threads.run(divide_up(global_.planes, per_task), [&](std::int64_t task) {
       const std::int64_t first = task * per_task;
       const std::int64_t count = std::min(per_task, global_.planes - first);
-      TileBuffer<most_tile_outputs> in;
+      TileBuffer<small_tile> in;
       BlockBuffer<float> out;
       for (std::int64_t done = 0; done < count; done += per_tile) {
         const std::int64_t runs = std::min(per_tile, count - done);
@@ -68,7 +68,7 @@ class LongPlanes final : public Routine {
         src_(problem.access(problem.src)),
         combine_(device.map.narrow.apply(
             {.action = Action::binary, .binary = largest_ ? BinaryAlg::max : BinaryAlg::add})),
-        epilogue_(device, std::move(epilogue), 0),
+        epilogue_(device, std::move(epilogue)),
         chunks_(divide_up(global.channels, block_size)),
         block_positions_(
             std::bit_floor<std::uint64_t>(std::max<std::int64_t>(block_size / global.channels, 1))),
@@ -173,7 +173,7 @@ Answer plan_global_window(const Planner& planner, const WindowProblem& problem) 
   // Below these, a plane's last steps would cost more than its elements.
   constexpr std::int64_t least_run = 16;
   constexpr std::int64_t least_plane = 2048;
-  if (global->channels == 1 && global->length >= least_run && global->length <= most_tile_outputs) {
+  if (global->channels == 1 && global->length >= least_run && global->length <= small_tile) {
     return std::make_unique<ShortPlanes>(device, problem, std::move(layout.epilogue), *global);
   }
   if (global->length < least_run ||

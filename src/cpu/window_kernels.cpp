@@ -9,52 +9,11 @@
 
 #include "cpu/window_folds-inl.hpp"
 #include "cpu/window_lanes-inl.hpp"
+#include "cpu/window_maxima-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr int most_sliding_taps = 16;
-
-/// Windows that move on by one tap share all of their columns but one. Three are too few to gain.
-bool slides(std::span<const Tap> down, std::span<const Tap> across, Repeats repeats) {
-  return down.size() > 1 && across.size() > 3 && across.size() <= most_sliding_taps &&
-         repeats.count > 3 && across[1].offset - across[0].offset == repeats.in_step;
-}
-
-HWY_NOINLINE void max_of_taps(const FoldJob& shared, std::span<const Tap> taps, int size, int place,
-                              Repeats repeats) {
-  const FoldJob job = shared;
-  fold_row<Fold::max>(job, taps, size, place, repeats);
-}
-
-/// The maxima of windows that `slides`: first of each column, into a buffer, and then across that.
-HWY_NOINLINE void slide_max(const FoldJob& job, std::span<const Tap> down,
-                            std::span<const Tap> across, int channels, int place, Repeats repeats) {
-  constexpr int part = 64;
-  constexpr int most_outputs = 32;
-  alignas(cache_line) float buffer[(most_outputs + most_sliding_taps) * part];
-  const int width = static_cast<int>(across.size());
-  Tap taps[most_sliding_taps];
-  for (int k = 0; k < width; ++k) taps[k] = {k * part, 1};
-  FoldJob vertical = job;
-  vertical.coming = vertical.out = buffer;
-  vertical.streams = false;
-  FoldJob horizontal = job;
-  horizontal.in = buffer;
-  for (int done = 0; done < repeats.count; done += most_outputs) {
-    const int outputs = std::min(most_outputs, repeats.count - done);
-    for (int next = 0; next < channels; next += part) {
-      // A last part of less than a vector overlaps the one before.
-      const int first = std::min(next, channels - lanes);
-      const int size = std::min(part, channels - first);
-      vertical.in = job.in + across[0].offset + std::int64_t{done} * repeats.in_step + first;
-      max_of_taps(vertical, down, size, 0, Repeats{outputs + width - 1, repeats.in_step, part});
-      max_of_taps(horizontal, {taps, across.size()}, size, place + done * repeats.out_step + first,
-                  Repeats{outputs, part, repeats.out_step});
-    }
-  }
-}
 
 // Jobs are copied, since the compiler must assume that a vector's store changes them.
 template <Fold F, class Index = float>
@@ -74,6 +33,7 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
         slide_max(shared, down, across, channels, place, repeats);
         continue;
       }
+      if (F == Fold::max && try_squares(shared, down, across, channels, place, repeats)) continue;
       if (count == 0 || count > few_taps) {
         fold_any<F, Index>(shared, down, across, channels, place, denominator, repeats);
         continue;

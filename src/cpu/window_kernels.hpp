@@ -27,8 +27,8 @@ struct Repeats {
 };
 
 struct TapTable {
-  static constexpr int most_lines = 512;
-  static constexpr int most_taps = 2048;
+  static constexpr int most_lines = 2048;
+  static constexpr int most_taps = 8192;
 
   std::span<const TapLine> used() const { return {lines, lines + size}; }
   std::span<const window::Tap> taps_of(const TapLine& line) const {
@@ -46,8 +46,8 @@ struct TapTable {
 
 /// The columns' taps for rows with few channels, where each lane of a vector has taps of its own.
 struct LaneTable {
-  static constexpr int most_row = 512;
-  static constexpr int most_values = 4096;
+  static constexpr int most_row = 2048;
+  static constexpr int most_values = 8192;
   static constexpr int least_lanes = 4;
   static constexpr int most_early_taps = 2;
   /// The value of a lane that lacks the tap. It stays negative when a row's number is added.
@@ -119,6 +119,7 @@ struct FoldJob {
   /// them is exact wherever the quotient is.
   bool has_small_denominators;
   bool has_byte_indices;  ///< Only for `fold_channels`.
+  bool reads_cache;       ///< The inputs are likely to be there.
   bool streams;           ///< Store past the cache. Every vector of `out` is then aligned.
 };
 

@@ -105,7 +105,7 @@ void TileFolder::list_planes() {
 
 void TileFolder::run_pixels(const float* in, float* out, std::int64_t out_pitch) {
   plan_.narrow_kernels.fold_pixels(plan_.fold, job_of(in, out), pixels_, in_.pitch(height),
-                                   out_pitch, half_folded_.values + granule);
+                                   out_pitch, half_folded_ + granule);
 }
 
 void TileFolder::run_pairs(const FoldJob& job) {
@@ -120,7 +120,7 @@ void TileFolder::run_pairs(const FoldJob& job) {
 
 void TileFolder::run_planes(const FoldJob& job) {
   plan_.narrow_kernels.fold_planes(plan_.fold, job, planes_, out_.elements(),
-                                   half_folded_.values + granule);
+                                   half_folded_ + granule);
 }
 
 }  // namespace treadle::detail::cpu

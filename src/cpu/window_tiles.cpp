@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 #include <numeric>
 #include <utility>
 
@@ -34,7 +35,18 @@ bool is_one_run(const window::Shape& shape, const Tile& tile) {
   return std::all_of(tile.outputs, tile.outputs + axis, [](std::int64_t n) { return n == 1; });
 }
 
+/// So many outputs outweigh the start of a task.
+std::int64_t task_outputs(const window::Shape& shape) {
+  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[width]);
+  return divide_up(24576, taps + 2);
+}
+
 }  // namespace
+
+TileMemory& TileMemory::take() {
+  thread_local const auto memory = std::make_unique_for_overwrite<TileMemory>();
+  return *memory;
+}
 
 double window_extent(const window::Mapping& axis) {
   return static_cast<double>(window::divide_up(axis.high - axis.low, axis.divisor * axis.dilation) +
@@ -80,10 +92,10 @@ BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& 
 }
 
 BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
-                     std::size_t bytes)
-    : epilogue_(device, std::move(program), bytes), pitches_(output_pitches(shape)) {
+                     bool streaming)
+    : epilogue_(device, std::move(program), streaming), pitches_(output_pitches(shape)) {
   const Program& own = epilogue_.program();
-  cached_ = own.is_dense(own.dst) && !device.should_stream(bytes);
+  cached_ = own.is_dense(own.dst) && !streaming;
   plain_ = own.is_dense(own.dst) && own.steps.empty() && own.dst.type == DType::f32;
 }
 
@@ -92,7 +104,7 @@ float* BoxWriter::target(const Call& call, const Box& box) const {
   float* first =
       reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) + offset_of(box, pitches_);
   const bool whole_lines =
-      first == align_to_line(first) && box.count[channels] * sizeof(float) % cache_line == 0;
+      bytes_to_line(first) == 0 && box.count[channels] * sizeof(float) % cache_line == 0;
   return cached_ || whole_lines ? first : nullptr;
 }
 
@@ -120,7 +132,10 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       vector_step(kernels.lanes),
       // Larger tiles list their taps less often, but each thread needs a few tasks.
       most_unbuffered(std::clamp<std::int64_t>(shape.output_count() / 16 / device.threads.count(),
-                                               most_tile_outputs, 8 * most_tile_outputs)) {
+                                               small_tile, 8 * small_tile)),
+      most_shared(
+          std::max<std::int64_t>({divide_up(shape.output_count(), 2 * device.threads.count()),
+                                  task_outputs(shape), 1024})) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
   if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {
@@ -134,35 +149,32 @@ bool FoldPlan::holds(const Tile& tile) const {
   if (rows > TapTable::most_lines || rows * window::most_row_taps(shape) > TapTable::most_taps ||
       tile.outputs[width] > TapTable::most_lines ||
       tile.outputs[width] * column_taps > TapTable::most_taps ||
-      (!in_place && tile.input_rows() * tile.input_row_size() > most_tile_inputs)) {
+      (!in_place && tile.input_rows() * tile.input_row_size() > room)) {
     return false;
   }
-  if (shortcut == Shortcut::pixels) return tile.input_row_size() + granule <= most_tile_inputs;
+  if (shortcut == Shortcut::pixels) return tile.input_row_size() + granule <= room;
   const std::int64_t row = divide_up(tile.output_row_size(), vector_step) * kernels.lanes;
   return wide || (row <= LaneTable::most_row && row * column_taps <= LaneTable::most_values &&
                   (lanes_first ? tile.input_rows() * tile.output_row_size()
-                               : rows * tile.input_row_size()) <= most_tile_inputs);
+                               : rows * tile.input_row_size()) <= room);
 }
 
 std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
                                           const std::function<bool(const Tile&)>& also) {
   const std::int64_t all_channels = shape[channels].outputs();
-  const auto choose = [&](std::int64_t least_rows = 1) {
+  const auto choose = [&] {
     // Loops that go once over their outputs don't need them in the first-level cache.
-    const int most = in_place || lanes_first ? most_tile_outputs : most_tile_outputs / 2;
-    const auto fits = [&](Tile tile) {
-      if (tile.outputs[height] < least_rows) {
-        tile.outputs[height] = least_rows;
-        tile.inputs[height] = window::span(shape[height], least_rows);
-      }
+    const int most = in_place || lanes_first ? room : room / 2;
+    const auto fits = [&](const Tile& tile) {
       const bool is_unbuffered = writes_in_place && in_place && wide && is_one_run(shape, tile);
-      return tile.output_rows() * tile.output_row_size() <=
-                 (is_unbuffered ? most_unbuffered : most) &&
-             holds(tile) && (!also || also(tile));
+      const std::int64_t outputs = tile.output_rows() * tile.output_row_size();
+      return outputs <= (is_unbuffered ? most_unbuffered : most) &&
+             (!wide || outputs <= most_shared) && holds(tile) && (!also || also(tile));
     };
-    // What is read in place twice comes from the cache, and long runs matter more.
+    // What is read twice then comes from the cache, and long runs matter more.
+    const int side = in_place || room == large_tile ? 1 : 8;
     return window::choose_tile(
-        shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), in_place ? 1 : 8, fits});
+        shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), side, fits});
   };
   const bool pixels = shortcut == Shortcut::pixels;
   in_place = (wide || pixels) && is_f32;
@@ -179,10 +191,21 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
   if (shortcut == Shortcut::planes && !(tile && is_whole(height) && is_whole(width))) {
     shortcut = Shortcut::none;
   }
-  if (!tile || wide || pixels || lanes_first || is_whole(width)) return tile;
-  // Rows that are cut anyway are cut shorter, so that enough of them share a vector's taps.
-  constexpr std::int64_t enough_rows = 16;
-  return choose(std::min(enough_rows, shape[height].outputs())).value_or(*tile);
+  if (!tile || wide || pixels || is_whole(width)) return tile;
+  // Parts of rows must be copied in and out, and the processor can't foresee them.
+  room = large_tile;
+  return choose();
+}
+
+TileFolder::TileFolder(const FoldPlan& plan, FoldTables& tables)
+    : plan_(plan),
+      rows_(tables.rows),
+      columns_(tables.columns),
+      lanes_(tables.lanes),
+      pixels_(tables.pixels),
+      planes_(tables.planes),
+      half_folded_(tables.half_folded.values) {
+  planes_.size = 0;
 }
 
 bool TileFolder::has_same_taps(int axis, const Box& out) const {
@@ -443,6 +466,7 @@ FoldJob TileFolder::job_of(const float* in, float* out) {
           .divides = plan_.shape.divides(),
           .has_small_denominators = plan_.has_small_denominators,
           .has_byte_indices = plan_.in_place && plan_.fold == Fold::select,
+          .reads_cache = plan_.fits_cache || !plan_.in_place,
           .streams = false};
 }
 
@@ -463,11 +487,11 @@ void TileFolder::run(const float* in, float* out, const void* in_indices, float*
   const LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
   if (plan_.lanes_first) {
     lookahead_.spread_over(std::max(in_.count[planes] * in_.count[depth] * in_.count[height], 1));
-    return kernels.fold_lanes_first(job, lanes_, rows, half_folded_.values);
+    return kernels.fold_lanes_first(job, lanes_, rows, half_folded_);
   }
   lookahead_.spread_over(lanes_.size);
   if (plan_.folds_rows_apart()) {
-    job.out = half_folded_.values;
+    job.out = half_folded_;
     job.coming = out;
     kernels.fold_rows(
         fold, job, rows.in_pitch,
@@ -489,9 +513,15 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
   for (int axis = 0; axis < dimensions; ++axis)
     counts_[axis] = window::tile_count(shape_, tile, axis);
   // Each task lists its tables anew. A few for each thread still let one help another.
-  constexpr std::int64_t least_tiles = 4;
-  constexpr std::int64_t tasks_per_thread = 6;
-  tasks_ = std::clamp<std::int64_t>(tiles_ / least_tiles, 1, tasks_per_thread * threads_.count());
+  const std::int64_t threads = threads_.count();
+  std::int64_t tasks =
+      std::min({tiles_, shape_.output_count() / task_outputs(shape_), 6 * threads});
+  if (!plan.wide) {
+    // The lanes' table costs as much as a hundred rows, which only idle threads can spare.
+    const std::int64_t rows = shape_.output_count() / tile.output_row_size();
+    tasks = std::min(tasks, std::max(rows / 256, std::min(threads, rows / 16)));
+  }
+  tasks_ = tasks > threads ? tasks / threads * threads : std::max<std::int64_t>(tasks, 1);
 }
 
 Box TileWalk::after(Box box) const {

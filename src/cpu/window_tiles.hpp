@@ -11,13 +11,33 @@
 
 namespace treadle::detail::cpu {
 
-inline constexpr int most_tile_inputs = 8192;
-inline constexpr int most_tile_outputs = 8192;
+/// The most inputs or outputs of a tile that fits the first-level cache, and of one that is to hold
+/// a few long rows.
+inline constexpr int small_tile = 8192;
+inline constexpr int large_tile = 32768;
 
 /// With room for the vectors that reach past its end.
 template <int Size>
 struct alignas(cache_line) TileBuffer {
   float values[Size + granule];
+};
+
+struct FoldTables {
+  TapTable rows;
+  TapTable columns;
+  LaneTable lanes;
+  PixelTable pixels;
+  SmallPlanes planes;
+  TileBuffer<large_tile> half_folded;
+};
+
+/// What a task works in. It is too large for a stack, and most tasks touch little of it.
+struct TileMemory {
+  /// This thread's.
+  static TileMemory& take();
+
+  FoldTables tables[2];
+  TileBuffer<granule + large_tile> buffers[5];
 };
 
 /// The distances between neighbours along each axis.
@@ -70,9 +90,8 @@ BoxReader input_reader(const CpuDevice& device, const Call& call, const Access& 
 /// Sends boxes of results through an epilogue.
 class BoxWriter {
  public:
-  /// `bytes` is what the whole call moves.
   BoxWriter(const CpuDevice& device, Program program, const window::Shape& shape,
-            std::size_t bytes);
+            bool streaming = false);
 
   /// Whether results are best computed right in the destination.
   bool is_direct() const { return plain_ && cached_; }
@@ -123,6 +142,7 @@ struct FoldPlan {
   Shortcut shortcut = Shortcut::none;
   /// Contiguous tiles need no buffer for their outputs. It is set before `choose_tile`.
   bool writes_in_place = false;
+  bool fits_cache = false;  ///< All of the call's tensors do.
   window::Shape shape;
   window::Fold fold;
   float initial;
@@ -134,13 +154,15 @@ struct FoldPlan {
   bool in_place = false;
   /// How far apart the vectors of a row start.
   int vector_step;
+  int room = small_tile;
   std::int64_t most_unbuffered;  ///< Outputs of a tile that is written in place.
+  std::int64_t most_shared;      ///< Outputs of a tile that leaves some to every thread.
 };
 
 /// A task's tables. They are listed again only when the next box has other taps.
 class TileFolder {
  public:
-  explicit TileFolder(const FoldPlan& plan) : plan_(plan) {}
+  TileFolder(const FoldPlan& plan, FoldTables& tables);
 
   /// Moves to a box of outputs, and returns the box that it reads.
   const window::Box& aim(const window::Box& out);
@@ -175,13 +197,13 @@ class TileFolder {
   window::Box out_{};
   window::Box in_{};
   std::array<int, window::dimensions> pitches_{};  // Of what the taps are read from.
-  TapTable rows_;
-  TapTable columns_;
-  LaneTable lanes_;
-  PixelTable pixels_;
-  SmallPlanes planes_;
+  TapTable& rows_;
+  TapTable& columns_;
+  LaneTable& lanes_;
+  PixelTable& pixels_;
+  SmallPlanes& planes_;
+  float* half_folded_;
   Lookahead lookahead_;
-  TileBuffer<most_tile_inputs> half_folded_;
 };
 
 /// Deals a shape's tiles out to tasks. Results don't depend on how.
