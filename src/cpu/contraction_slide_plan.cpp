@@ -206,9 +206,14 @@ SlidePlan choose_slides(const Machine& machine, const ContractionProblem& proble
   // each once for a line, so the second will do.
   const bool has_stencil = plan.stencil != nullptr;
   const std::int64_t band_weights = has_stencil ? 12800 : 3072;
-  const std::int64_t stripe_words = has_stencil ? 49152 : 6144;
-  // Few pixels make few parts, and the threads then need bands to share.
-  const std::int64_t widest_band = has_stencil && count(plan.pixels) >= 128 ? 512 : 256;
+  const std::int64_t stripe_words = has_stencil ? 65536 : 6144;
+  // Whole pixels come fastest from memory. But few pixels make few parts, and the threads then need
+  // bands to share.
+  const std::int64_t pixels = count(plan.pixels);
+  const std::int64_t threads = problem.form == Form::weights ? 16 : machine.threads;
+  const std::int64_t widest_band = !has_stencil || pixels < 128 ? 256
+                                   : pixels < 192 * threads     ? 512
+                                                                : 1280;
   const std::int64_t terms = count(plan.patch);
   const std::int64_t group = product.columns.size;
   plan.columns = problem.groups * group;

@@ -387,8 +387,12 @@ class SlideRoutine final : public Routine {
     reserve(most);
     if (runs_.size() > 1 && problem.form != ContractionProblem::Form::weights) {
       const std::size_t bytes = problem.desc(products[0].dst.slot).bytes();
-      shared_parts_ = std::min(static_cast<std::int64_t>(bytes) / (device.core_cache_bytes / 4),
-                               count(products[0].rows) / products[0].rows[0].size);
+      const std::int64_t threads = threads_.count();
+      const auto cached = static_cast<std::int64_t>(bytes) / (device.core_cache_bytes / 2);
+      const std::int64_t lines = count(products[0].rows) / products[0].rows[0].size;
+      shared_parts_ = std::min(round_up(cached + 1, threads), lines);
+      // Otherwise each phase is shared out by itself.
+      if (lines < 2 * threads || bytes < 65536) shared_parts_ = 0;
     }
   }
 
@@ -400,7 +404,7 @@ class SlideRoutine final : public Routine {
       return wide_->run(call);
     }
     if (bias_gradient_) bias_gradient_->run(call);
-    if (shared_parts_ < std::int64_t{4} * threads_.count()) {
+    if (shared_parts_ == 0) {
       for (const SlideRun& product : runs_) product.run(call, zero_points);
       return;
     }

@@ -49,6 +49,34 @@ struct Reader<std::byte> {
   TREADLE_MATH Ints operator()(const std::byte* from) const { return load_bytes(from); }
 };
 
+/// What a walk of `Vectors` from `column` on asks for of a later line, which has `count` pixels.
+/// Memory serves a line much faster in the order of its addresses than in that of the walks, so
+/// where it has no gaps they take turns at that.
+template <int Vectors, class T>
+class LaterLine {
+ public:
+  TREADLE_MATH LaterLine(PixelRun pixels, std::int64_t count, std::int64_t column,
+                         std::int64_t columns) {
+    const bool is_dense = pixels.step == columns * size;
+    address_ = pixels.address + column * size * (is_dense ? count : 1);
+    step_ = is_dense ? bytes : pixels.step;
+  }
+
+  TREADLE_MATH void ask(std::int64_t shift = 0) const {
+    unrolled<(bytes - 1) / cache_line + 1>([&](int i) TREADLE_LAMBDA {
+      __builtin_prefetch(at_address<char>(address_ + shift) + i * cache_line, 0, 2);
+    });
+  }
+  TREADLE_MATH void go_on() { address_ += step_; }
+
+ private:
+  static constexpr std::int64_t size = sizeof(T);
+  static constexpr std::int64_t bytes = Vectors * lanes * size;
+
+  std::uintptr_t address_;
+  std::int64_t step_;
+};
+
 /// Goes along the tracks of `Vectors` vectors of columns, and loads each of their pixels once.
 template <StencilShape S, int Vectors, class T = float>
 class Walk {
@@ -56,11 +84,13 @@ class Walk {
   /// So many rows meet one pixel.
   static constexpr int open_rows = (S.taps + S.stride - 1) / S.stride;
 
-  TREADLE_MATH Walk(const Stencil& stencil, std::int64_t column)
+  TREADLE_MATH Walk(const Stencil& stencil, std::int64_t column, std::int64_t columns)
       : read_(stencil),
         pixel_(-lead - stencil.first),
         inside_(stencil.end - stencil.first),
-        ahead_(stencil.ahead) {
+        asks_(stencil.ahead != 0),
+        later_({stencil.tracks[last].address + stencil.ahead, stencil.tracks[last].step}, inside_,
+               column, columns) {
     unrolled<S.tracks>([&](int t) TREADLE_LAMBDA {
       tracks_[t] = {stencil.tracks[t].address + column * sizeof(T), stencil.tracks[t].step};
     });
@@ -73,7 +103,7 @@ class Walk {
   TREADLE_MATH void complete_row(const Visit& visit) {
     unrolled<S.stride>([&](int phase) TREADLE_LAMBDA {
       if (static_cast<std::uint64_t>(pixel_++) >= inside_) return;
-      if (ahead_ != 0) ask_ahead();
+      if (asks_) ask_ahead();
       visit([&](int t, int v)
                 TREADLE_LAMBDA { return read_(at_address<T>(tracks_[t].address) + v * lanes); },
             [&](int row)
@@ -85,19 +115,21 @@ class Walk {
  private:
   /// The taps are padded at their start to whole strides.
   static constexpr int lead = open_rows * S.stride - S.taps;
+  static constexpr int last = S.tracks - 1;
 
-  TREADLE_MATH void ask_ahead() const {
-    unrolled<std::min(S.stride, S.tracks) * Vectors>([&](int i) TREADLE_LAMBDA {
-      const std::uintptr_t pixel = tracks_[S.tracks - 1 - i / Vectors].address;
-      __builtin_prefetch(at_address<T>(pixel + ahead_) + i % Vectors * lanes, 0, 2);
+  TREADLE_MATH void ask_ahead() {
+    unrolled<std::min(S.stride, S.tracks)>([&](int i) TREADLE_LAMBDA {
+      later_.ask(tracks_[last - i].address - tracks_[last].address);
     });
+    later_.go_on();
   }
 
   Reader<T> read_;
   PixelRun tracks_[S.tracks];
   std::int64_t pixel_;
   std::uint64_t inside_;
-  std::int64_t ahead_;
+  bool asks_;
+  LaterLine<Vectors, T> later_;
 };
 
 /// Calls `visit(track, tap, vector)`.
@@ -116,7 +148,7 @@ TREADLE_MATH void walk_rows(const Slides& slides, const Stencil& stencil, std::i
   constexpr int open_rows = Walk<S, Vectors>::open_rows;
   Floats sums[open_rows][Vectors];
   clear(sums);
-  Walk<S, Vectors, T> walk(stencil, column);
+  Walk<S, Vectors, T> walk(stencil, column, slides.columns);
   for (int row = 1 - open_rows, end = slides.row_count; row < end; ++row) {
     walk.complete_row([&](const auto& read, const auto& tap_of)
                           TREADLE_LAMBDA { add(read, tap_of, sums); });
@@ -226,10 +258,13 @@ TREADLE_MATH void sum_pixels(const Slides& slides, const Stencil& stencil, std::
   float* out = slides.out + column;
   const std::int64_t step = stencil.out_step;
   const std::int64_t ahead = slides.out_ahead;
+  LaterLine<Vectors, float> later(
+      {reinterpret_cast<std::uintptr_t>(slides.out + ahead), step * word_bytes}, slides.row_count,
+      column, slides.columns);
   const auto ask_ahead = [&]() TREADLE_LAMBDA {
     if (ahead == 0) return;
-    unrolled<Vectors>([&](int v)
-                          TREADLE_LAMBDA { __builtin_prefetch(out + ahead + v * lanes, 0, 2); });
+    later.ask();
+    later.go_on();
   };
   // In a stride's phases, that ending would be more than half the arithmetic.
   if constexpr (S.tracks * S.taps <= 4) {
@@ -337,15 +372,16 @@ TREADLE_MATH void sum_taps(const Slides& slides, const Stencil& stencil, std::in
   constexpr int open_rows = Walk<S, Vectors>::open_rows;
   Floats sums[S.tracks][S.taps][Vectors];
   unrolled<S.tracks>([&](int t) TREADLE_LAMBDA { clear(sums[t]); });
-  Walk<S, Vectors> walk(stencil, column);
+  Walk<S, Vectors> walk(stencil, column, slides.columns);
   const std::int64_t step = stencil.gradients.step;
   const std::int64_t ahead = slides.out_ahead;
+  LaterLine<Vectors, float> later({stencil.gradients.address + ahead * word_bytes, step},
+                                  slides.row_count, column, slides.columns);
   std::uintptr_t oldest = stencil.gradients.address + column * word_bytes + (1 - open_rows) * step;
   for (int row = 1 - open_rows, end = slides.row_count; row < end; ++row, oldest += step) {
-    if (ahead != 0) {
-      unrolled<Vectors>([&](int v) TREADLE_LAMBDA {
-        __builtin_prefetch(at_address<float>(oldest) + ahead + v * lanes, 0, 2);
-      });
+    if (ahead != 0 && row >= 0) {
+      later.ask();
+      later.go_on();
     }
     walk.complete_row([&](const auto& read, const auto& tap_of) TREADLE_LAMBDA {
       Floats x[S.tracks][Vectors];
