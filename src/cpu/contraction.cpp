@@ -42,7 +42,7 @@ class ProductRun {
 
  private:
   struct Memory {
-    StripCutter cutter;
+    std::vector<StripCutter> cutters;
     Lookahead lookahead;
     ThreadBuffer sums;
   };
@@ -166,9 +166,19 @@ class ProductRun {
     }
   }
 
+  std::span<const Strip> strips_of(const Stage& stage, std::span<const Run> terms,
+                                   std::vector<StripCutter>& cutters) const {
+    const bool by_taps = blocking_.by_taps;
+    const std::size_t tap =
+        by_taps ? stage.chunk / divide_up(product_.terms[0].size, blocking_.inner) : 0;
+    if (cutters.size() <= tap) cutters.resize(tap + 1);
+    return cutters[tap].cut(number_, product_, blocking_, stage.block,
+                            by_taps ? terms[0].first.position : 0);
+  }
+
   void sum_block(const Call& call, std::int64_t task, ZeroPoints zero_points, bool is_wide) const {
     thread_local Memory memory;
-    auto& [cutter, lookahead, buffer] = memory;
+    auto& [cutters, lookahead, buffer] = memory;
     Stage stage = stage_of(call, task);
     const Block& block = stage.block;
     const std::int64_t split = task / blocks_;
@@ -177,7 +187,6 @@ class ProductRun {
     Factors factors(device_, product_, blocking_, stage.a, b, zero_points);
     const SumsOfBlock sums =
         blocking_.splits > 1 ? sums_of_split(call, block, split) : own_sums(block, buffer);
-    const std::span<const Strip> strips = cutter.cut(number_, product_, blocking_, block);
     const bool wishes = blocking_.wishes_a || blocking_.wishes_b;
 
     Row rows[most_dot_rows + tallest_tile];
@@ -189,6 +198,7 @@ class ProductRun {
       tiles.out = sums.data;
       tiles.is_out_cold = keeps_all_sums();
       const auto terms = factors.start_chunk(stage.chunk, tiles);
+      const std::span<const Strip> strips = strips_of(stage, terms, cutters);
       const bool is_last = stage.chunk + 1 == end;
       const bool ends = is_last && blocking_.splits == 1;
       if (ends) epilogue_.aim(call, block, offsets(product_.batch, block.batch).dst, tiles);

@@ -38,6 +38,17 @@ bool skips_padding(const Product& product, const Blocking& blocking) {
          count(product.rows) >= (gains_early ? 16 : 4 * taps);
 }
 
+/// A small image has too few rows of each kind to fill a tile. Going tap by tap stores the sums
+/// more often, which many channels repay.
+bool goes_by_taps(const Product& product, const Blocking& blocking) {
+  const Extent& inner = product.terms[0];
+  const bool has_apart_taps =
+      product.packing.columns > 0 || std::abs(product.terms[1].b) > std::abs(inner.b);
+  return product.bounds.guards != 0 && blocking.scheme == Scheme::panels &&
+         blocking.word == Word::f32 && inner.position == 0 && inner.size >= 128 && has_apart_taps &&
+         count(product.terms) <= 27 * inner.size && count(product.rows) <= 128;
+}
+
 /// Whether a kernel can read each term of a from a cache line of its own.
 bool reads_across(const Machine& machine, const Product& product, const Blocking& blocking) {
   if (product.rows[0].a < 1 || product.rows[0].a > 2) return false;
@@ -163,7 +174,8 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
   if (taps_first && outer <= most / 4) most = most_inner * outer;
   blocking.inner = even_part(inner, most_inner, unit);
   const std::int64_t padded = round_up(blocking.inner, terms_in(blocking.word));
-  blocking.outer = even_part(outer, std::max<std::int64_t>(most / padded, 1));
+  blocking.outer =
+      blocking.by_taps ? 1 : even_part(outer, std::max<std::int64_t>(most / padded, 1));
   // Whole lines of taps keep their runs together.
   if (const std::int64_t line = product.terms[1].size; blocking.outer > line) {
     blocking.outer = blocking.outer / line * line;
@@ -175,7 +187,8 @@ void choose_chunks(const Machine& machine, const Product& product, Blocking& blo
 void choose_splits(const Product& product, Blocking& blocking) {
   constexpr std::int64_t enough_tasks = 32;
   constexpr std::int64_t least_chunks = 4;
-  if (is_integer(blocking.word)) return;
+  // Taps differ in their rows, so their splits would be uneven.
+  if (is_integer(blocking.word) || (blocking.by_taps && product.columns.size >= 128)) return;
   const std::int64_t rows = count(product.rows);
   const std::int64_t blocks =
       count(product.batch) * divide_up(rows, 2 * strip_rows) * divide_up(product.columns.size, 128);
@@ -359,7 +372,8 @@ Blocking choose_blocking(const Machine& machine, const ContractionProblem& probl
                              vectors, scheme == Scheme::dots     ? 16
                                       : scheme == Scheme::sweeps ? 4 * machine.kernels.lanes
                                                                  : machine.kernels.widest_panel));
-  blocking.skips_padding = skips_padding(product, blocking);
+  blocking.by_taps = goes_by_taps(product, blocking);
+  blocking.skips_padding = blocking.by_taps || skips_padding(product, blocking);
   choose_chunks(machine, product, blocking);
   blocking.a = source_of_a(machine, product, blocking);
   blocking.b = source_of_b(machine, product, blocking);

@@ -59,6 +59,8 @@ struct Blocking {
   int panel = 1;
   /// Kernels leave out the terms that lie outside a. Otherwise a copy of a has zeros for them.
   bool skips_padding = false;
+  /// It skips padding, and a chunk has one tap, so that all rows which meet that share their tiles.
+  bool by_taps = false;
   /// The kernel is `quads`, and b's copy is arranged for it.
   bool in_quads = false;
   /// Neighbours in dst are rows, so a block's sums are transposed.

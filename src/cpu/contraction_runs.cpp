@@ -106,6 +106,16 @@ void StripCutter::sort_in(const Product& product, const Run& run) {
   }
 }
 
+void StripCutter::sort_by_tap(const Product& product, const Run& run, Position tap) {
+  const Extent& step = product.rows[0];
+  std::int64_t first = 0;
+  std::int64_t end = run.length;
+  clip(product.bounds, product.origin + run.first.position + tap, step.position, first, end);
+  if (first > 0) add({1, 0}, part_of(run, step, 0, first), step);
+  if (first < end) add({}, part_of(run, step, first, end), step);
+  if (end < run.length) add({1, 0}, part_of(run, step, end, run.length), step);
+}
+
 void StripCutter::cut_kinds(const Extent& step, int most) {
   for (const Kind& kind : std::span(kinds_).first(kind_count_)) {
     const Run* run = kind.runs.data();
@@ -128,7 +138,8 @@ void StripCutter::cut_kinds(const Extent& step, int most) {
 }
 
 std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& product,
-                                        const Blocking& blocking, const Block& block) {
+                                        const Blocking& blocking, const Block& block,
+                                        Position tap) {
   if (cut_for_ == std::array{owner, block.row}) return strips_;
   cut_for_ = {};  // In case memory runs out.
   const Extent& step = product.rows[0];
@@ -139,7 +150,9 @@ std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& produ
   runs_.clear();
   runs_.reserve(2 * block.rows);
   for (const Run& line : lines_) {
-    blocking.skips_padding ? sort_in(product, line) : add({}, line, step);
+    blocking.by_taps         ? sort_by_tap(product, line, tap)
+    : blocking.skips_padding ? sort_in(product, line)
+                             : add({}, line, step);
   }
   cut_kinds(step, blocking.strip());
   cut_for_ = {owner, block.row};

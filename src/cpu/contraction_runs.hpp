@@ -52,9 +52,10 @@ struct Strip {
 class StripCutter {
  public:
   /// The strips last until the next call. If that has the same rows and the same `owner`, which
-  /// names the product, they are used again.
+  /// names the product, they are used again. With `by_taps` only the one at `tap` counts, and each
+  /// needs a cutter of its own.
   std::span<const Strip> cut(std::int64_t owner, const Product& product, const Blocking& blocking,
-                             const Block& block);
+                             const Block& block, Position tap);
 
  private:
   /// The positions of the first and the last term that lie inside.
@@ -68,6 +69,7 @@ class StripCutter {
 
   static Reach reach_of(const Product& product, Position position);
   void sort_in(const Product& product, const Run& run);
+  void sort_by_tap(const Product& product, const Run& run, Position tap);
   void add(const Reach& reach, const Run& run, const Extent& step);
   /// Cuts the kinds into strips, and forgets them.
   void cut_kinds(const Extent& step, int most);
