@@ -77,6 +77,11 @@ std::byte* Tiles::address(Role role, const Runs& runs) const {
 
 bool Tiles::suits_kernels(const Runs& runs) const {
   if (plan_.tiling.is_turned()) return false;
+  // A last vector may reach into the next position, unless a task may be writing there.
+  if (tile.columns && runs.length >= 16 && runs.is_contiguous() && runs.count > 1 && !plan_.dst &&
+      !plan_.changed && positions_.first + positions_.count < plan_.tiling.length) {
+    return true;
+  }
   // More rows than the cache has ways may all fall in one of its sets.
   return !tile.columns ? runs.length >= 16
                        : (runs.length % 16 == 0 && (runs.is_contiguous() || runs.count <= 8));

@@ -14,11 +14,8 @@ using Form = LineTiling::Form;
 constexpr Int tile_size = 4096;
 /// The same for the second level, which softmax uses so as to compute its exponentials once.
 constexpr Int large_tile_size = 1 << 16;
-constexpr Int task_size = 1 << 16;
 constexpr Int widest_vector = 16;
 constexpr Int enough_groups = 8;
-/// A split leaves a state for each line, so it has at least so many positions.
-constexpr Int least_split = 128;
 
 Form form_of(const LineProblem& problem, const LineLayout& layout) {
   const bool in_columns = layout.inner > 1;
@@ -42,6 +39,10 @@ Int even_part(Int whole, Int most, Int unit) {
 
 LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     : LineShape(layout), form(form_of(problem, layout)) {
+  // A small problem still makes a few tasks.
+  const Int task_size = std::clamp<Int>(lines() * length / 4, 1 << 14, 1 << 16);
+  // A split leaves a state for each line, so it has at least so many positions.
+  const Int least_split = task_size < 1 << 16 ? 48 : 128;
   const bool keeps = problem.kind == LineKind::softmax && !problem.formula.log;
   if (form == Form::turned_to_columns) {
     tile_positions = length;
