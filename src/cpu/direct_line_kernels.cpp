@@ -170,8 +170,7 @@ bool prelu_gradient_of_columns(const LineFormula&, const DirectJob& given) {
         prefetch_chain(x + rows_ahead * job.x.pitch + i, chain);
         prefetch_chain(dy + rows_ahead * job.dy.pitch + i, chain);
         const Element e{read(x + i), read(dy + i), 1.0F, -0.0F};
-        const Real sum = Real::load(job.buffer + i);
-        select(e.x > 0.0F, sum, fma(e.x, e.dy, sum)).store(job.buffer + i);
+        PReluGradient::with_term(Real::load(job.buffer + i), e).store(job.buffer + i);
         return PReluGradient::apply<false>(e, {{read(job.given[0] + i)}});
       };
       write_run(static_cast<T*>(job.dst) + row * job.dst_pitch, job.lines, job.streaming, compute,

@@ -66,8 +66,8 @@ TREADLE_MATH Real exp(Real x) {
   return scale_by(exp_excess(x, n, no_correction) + 1.0F, n);
 }
 
-/// exp(x + low) for x <= 0, where `low` is a small correction to x.
-TREADLE_MATH Real exp_of_negative(Real x, Real low = no_correction) {
+/// exp(x + low) for x up to 64, where `low` is a small correction to x.
+TREADLE_MATH Real bounded_exp(Real x, Real low = no_correction) {
   // 2^(n + 32) is a normal float even where the result is not.
   constexpr float bias = rounder + 127 + 32;
   x = at_least(x, Real(-104.0F));
@@ -104,12 +104,18 @@ TREADLE_MATH Real log1p(Real x) {
   return u + log_series(u);
 }
 
-/// log(x) to about 30 bits, for finite x > 0.
-TREADLE_MATH Precise precise_log(Real x) {
+/// The f near 0 with x = (1 + f) * 2^exponent, for finite x > 0.
+TREADLE_MATH Real log_excess(Real x, Real& exponent) {
   const auto subnormal = x < 0x1p-126F;
-  Real exponent = 0.0F;
   const Real f = split(select(subnormal, x * 0x1p24F, x), exponent) - 1.0F;
   exponent = select(subnormal, exponent - 24.0F, exponent);
+  return f;
+}
+
+/// log(x) to about 30 bits, for finite x > 0.
+TREADLE_MATH Precise precise_log(Real x) {
+  Real exponent = 0.0F;
+  const Real f = log_excess(x, exponent);
 
   // u = f / (1 + f / 2), and what its two roundings lost.
   const Real half_f = f * 0.5F;
@@ -127,8 +133,17 @@ TREADLE_MATH Precise precise_log(Real x) {
 }
 
 TREADLE_MATH Real log(Real x) {
+  Real exponent = 0.0F;
+  const Real f = log_excess(x, exponent);
+  // log(1 + f) = u + series, and u = f - u * f / 2, whose roundings then touch only a small part.
+  const Real half_f = f * 0.5F;
+  const Real u = f / (half_f + 1.0F);
+  const Real square = u * u;
+  const Real series = polynomial(square, 1.0F / 2304, 1.0F / 448, 1.0F / 80, 1.0F / 12);
+  const Real small = fma(u, fma(square, series, -half_f), exponent * ln2_low);
+  const Real finite = fma(exponent, Real(ln2_high), f + small);
   const Real edge = select(x == 0.0F, Real(-infinity), select(x < 0.0F, Real(not_a_number), x));
-  return select((x > 0.0F) & (x < infinity), precise_log(x).high, edge);
+  return select((x > 0.0F) & (x < infinity), finite, edge);
 }
 
 /// factor * x^(power + power_low), with the special cases of C's pow.

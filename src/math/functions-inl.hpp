@@ -13,7 +13,7 @@ struct Logistic {
 };
 
 TREADLE_MATH Real exp_of_minus_abs(Precise z) {
-  return exp_of_negative(-abs(z.high), select(z.high < 0.0F, z.low, -z.low));
+  return bounded_exp(-abs(z.high), select(z.high < 0.0F, z.low, -z.low));
 }
 
 /// At z, given e = exp(-|z|).
@@ -21,7 +21,7 @@ TREADLE_MATH Logistic logistic(Real z, Real e) {
   return {select(z < 0.0F, e, Real(1.0F)) / (e + 1.0F), e / fma(e, e + 2.0F, Real(1.0F))};
 }
 
-TREADLE_MATH Logistic logistic(Real z) { return logistic(z, exp_of_negative(copysign(z, -1.0F))); }
+TREADLE_MATH Logistic logistic(Real z) { return logistic(z, bounded_exp(copysign(z, -1.0F))); }
 
 /// At a * b.
 template <bool Quick>
@@ -86,7 +86,7 @@ TREADLE_MATH T eltwise(T x, Scalar alpha, Scalar beta) {
   } else if constexpr (Alg == A::logistic) {
     return logistic(x).value;
   } else if constexpr (Alg == A::mish) {
-    const T e = exp(at_most(x, T(20.0F)));
+    const T e = bounded_exp(at_most(x, T(20.0F)));
     const T n = e * (e + 2.0F);  // tanh(log(1 + e)) = n / (n + 2)
     return gated(x, n / (n + 2.0F));
   } else if constexpr (Alg == A::pow) {
@@ -146,7 +146,7 @@ TREADLE_MATH Real derivative(Real x, float alpha, float beta) {
     return logistic(x).slope;
   } else if constexpr (Alg == A::mish) {
     const Real t = clamp(x, Real(-104.0F), Real(20.0F));
-    const Real e = exp(t);
+    const Real e = bounded_exp(t);
     const Real n = e * (e + 2.0F);
     const Real divisor = n + 2.0F;
     return fma(t * 4.0F, fma(e, e, e) / divisor, n) / divisor;

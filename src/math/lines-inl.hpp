@@ -318,11 +318,13 @@ struct PReluGradient : LineMath {
   static constexpr bool streams = true;
   using State = Terms<1>;
 
+  static TREADLE_MATH Real with_term(Real sum, const Element& e) {
+    return select(e.x > 0.0F, sum, fma(e.x, e.dy, sum));
+  }
   template <class Batch>
   static TREADLE_MATH State sum(Batch& batch, const Given&) {
-    return sums_of<1>(batch, [](State& s, const Element& e) TREADLE_LAMBDA {
-      s[0] = select(e.x > 0.0F, s[0], fma(e.x, e.dy, s[0]));
-    });
+    return sums_of<1>(batch,
+                      [](State& s, const Element& e) TREADLE_LAMBDA { s[0] = with_term(s[0], e); });
   }
   static TREADLE_MATH State merge(const State& a, const State& b) { return added(a, b); }
   static TREADLE_MATH Finished<Factors> finish(const State& s, const Given& given) {

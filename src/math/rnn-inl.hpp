@@ -20,7 +20,7 @@ TREADLE_MATH Real rnn_quotient(Real x, Real divisor) {
 }
 
 TREADLE_MATH Real rnn_logistic(Real x) {
-  const Real e = exp_of_negative(copysign(x, -1.0F));
+  const Real e = bounded_exp(copysign(x, -1.0F));
   return rnn_quotient(select(x < 0.0F, e, Real(1.0F)), e + 1.0F);
 }
 
