@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <limits>
+#include <random>
+#include <utility>
 
 #include "problems.hpp"
 
@@ -68,7 +70,7 @@ TEST_P(WindowFamily, PoolingProblems) {
 
 TEST_P(WindowFamily, ResamplingProblems) {
   check_hard("resampling.txt", {"sliding", "direct", "staged", "general", "composed"},
-             {"tiled", "general", "composed", "reference"});
+             {"rows", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, LrnProblems) {
@@ -79,6 +81,34 @@ TEST_P(WindowFamily, LrnProblems) {
 TEST_P(WindowFamily, MaxPoolingKeepsNaN) {
   expect(Pooling{.kernel = {2}, .strides = {2}}, Floats{nan, nan, 4, nan, nan, 4, -inf, -inf},
          {nan, nan, nan, -inf});
+}
+
+// On the CPU a NaN, like another cut into tiles, sends its neighbours through other loops.
+TEST_P(WindowFamily, MaxPoolingKeepsTheSameZeroBesideANaN) {
+  const TensorDesc image({1, 40, 9, 14}, DType::f32, Layout::channels_last);
+  Floats zeros(image.elements());
+  std::mt19937 random(1);
+  for (float& zero : zeros) zero = random() % 2 == 0 ? 0.0F : -0.0F;
+  Floats with_nans = zeros;
+  for (std::size_t i = 0; i < zeros.size(); i += 40) with_nans[i] = nan;
+  const Buffer inputs[] = {upload(zeros), upload(with_nans)};
+  for (const auto& [side, stride] : {std::pair{2, 2}, {3, 2}, {3, 1}, {5, 1}}) {
+    const TensorDesc pooled({1, 40, (9 - side) / stride + 1, (14 - side) / stride + 1}, DType::f32,
+                            Layout::channels_last);
+    const Pooling op{
+        .src = image, .dst = pooled, .kernel = {side, side}, .strides = {stride, stride}};
+    for_each_plan(op, [&](const auto& planned) {
+      const auto pool = [&](const Buffer& src) {
+        const Buffer dst = poisoned<float>(pooled.elements());
+        planned(stream(), {.src = src.data(), .dst = dst.data()});
+        return download<std::int32_t>(dst);
+      };
+      Ints alone = pool(inputs[0]);
+      const Ints beside = pool(inputs[1]);
+      for (std::size_t i = 0; i < alone.size(); i += 40) alone[i] = beside[i];
+      EXPECT_EQ(alone, beside) << side << ' ' << stride;
+    });
+  }
 }
 
 TEST_P(WindowFamily, IndicesNameTheFirstOfTheLargestAndRouteTheGradient) {

@@ -314,7 +314,7 @@ Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
       inner.outputs[axis] = outer.inputs[axis];
       inner.inputs[axis] = window::span(layout.shape[axis], inner.outputs[axis]);
     }
-    squares.room = sums.room;
+    squares.room = sums.room;  // Which grows if the rows are long.
     return squares.holds(inner);
   };
   const std::optional<Tile> tile =

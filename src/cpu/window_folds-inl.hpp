@@ -192,11 +192,11 @@ TREADLE_MATH void fold_many(const FoldJob& job, std::span<const Tap> down,
   store_all(all, job, place, denominator);
 }
 
-/// N vectors of a maximum whose rows have three taps. Their sum shows whether any may be a NaN, on
+/// N vectors of a maximum with three inner taps. Their sum shows whether any may be a NaN, on
 /// other units than those that compare; it then stores nothing, and returns false.
 template <int N>
-TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> down,
-                                const float* const (&across)[3], std::int64_t at,
+TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> outer,
+                                const float* const (&inner)[3], std::int64_t at,
                                 std::int64_t place) {
   Folding<Fold::max> all[N];
   Real sums[N];
@@ -205,14 +205,14 @@ TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> down,
     sums[u] = 0.0F;
   });
   constexpr std::int64_t lead = prefetch_distance / 2 / sizeof(float);
-  for (const Tap& row : down) {
-    // Two columns, since the usual stride is 2.
-    prefetch(across[1] + row.offset + at + lead, N * lanes);
-    prefetch(across[2] + row.offset + at + lead, N * lanes);
+  for (const Tap& tap : outer) {
+    // Two of them, since the usual stride is 2.
+    prefetch(inner[1] + tap.offset + at + lead, N * lanes);
+    prefetch(inner[2] + tap.offset + at + lead, N * lanes);
     unrolled<N>([&](int u) TREADLE_LAMBDA {
       Real x[3];
       unrolled<3>([&](int k) TREADLE_LAMBDA {
-        x[k] = in_register(Real::load(across[k] + row.offset + at + u * lanes).v);
+        x[k] = in_register(Real::load(inner[k] + tap.offset + at + u * lanes).v);
       });
       all[u].value = at_least(all[u].value, at_least(at_least(x[0], x[1]), x[2]));
       sums[u] = sums[u] + ((x[0] + x[1]) + x[2]);
@@ -225,27 +225,27 @@ TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> down,
 }
 
 template <Fold F, class Index = float>
-HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> down,
-                           std::span<const Tap> across, int size, std::int64_t place,
+HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> outer,
+                           std::span<const Tap> inner, int size, std::int64_t place,
                            float denominator, Repeats repeats) {
   const FoldJob job = shared;
-  const bool by_threes = Folding<F>::flags_nans && across.size() == 3;
-  const float* columns[3] = {};
-  for (int k = 0; by_threes && k < 3; ++k) columns[k] = job.in + across[k].offset;
+  const bool by_threes = Folding<F>::flags_nans && inner.size() == 3;
+  const float* threes[3] = {};
+  for (int k = 0; by_threes && k < 3; ++k) threes[k] = job.in + inner[k].offset;
   const auto fold = [&](auto most, auto by_row) TREADLE_LAMBDA {
     for (std::int64_t i = 0, start = 0; i < repeats.count;
          ++i, start += repeats.in_step, place += repeats.out_step) {
       for_each_group<decltype(most)::value>(
           size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
             constexpr int N = decltype(vectors)::value;
-            if (by_threes && max_of_threes<N>(job, down, columns, start + at, place + at)) return;
-            fold_many<F, N, decltype(by_row)::value, Index>(job, down, across, start + at,
+            if (by_threes && max_of_threes<N>(job, outer, threes, start + at, place + at)) return;
+            fold_many<F, N, decltype(by_row)::value, Index>(job, outer, inner, start + at,
                                                             place + at, denominator);
           });
     }
   };
   if constexpr (F == Fold::sum || F == Fold::squares) {
-    if (down.size() * across.size() > window::longest_sum)
+    if (outer.size() * inner.size() > window::longest_sum)
       return fold(Constant<4>{}, std::true_type{});
   }
   // As many as the registers hold.

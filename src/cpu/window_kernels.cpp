@@ -34,18 +34,22 @@ HWY_NOINLINE void fold_channels(const FoldJob& shared, const TapTable& columns, 
         continue;
       }
       if (F == Fold::max && try_squares(shared, down, across, channels, place, repeats)) continue;
+      // Like those loops, a maximum goes column by column. Which of them runs depends on the tile,
+      // and they must all keep the same of two zeros.
+      const std::span<const Tap> outer = F == Fold::max ? across : down;
+      const std::span<const Tap> inner = F == Fold::max ? down : across;
       if (count == 0 || count > few_taps) {
-        fold_any<F, Index>(shared, down, across, channels, place, denominator, repeats);
+        fold_any<F, Index>(shared, outer, inner, channels, place, denominator, repeats);
         continue;
       }
-      int i = row.count - 1;
-      int j = column.count;
+      std::size_t i = outer.size() - 1;
+      std::size_t j = inner.size();
       const auto next = [&]() TREADLE_LAMBDA {
         if (j == 0) {
-          j = column.count;
+          j = inner.size();
           --i;
         }
-        return combined<F>(down[i], across[--j]);
+        return combined<F>(outer[i], inner[--j]);
       };
       with_count<few_taps>(count, [&](auto taps) TREADLE_LAMBDA {
         fold_few<F, decltype(taps)::value, Index>(job, channels, place, denominator, repeats, next);

@@ -59,6 +59,11 @@ HWY_NOINLINE inline void slide_max(const FoldJob& job, std::span<const Tap> down
   }
 }
 
+/// Of two numbers that are equal, it keeps the one that `Folding` would.
+TREADLE_MATH Real larger(Real earlier, Real later) {
+  return Folding<Fold::max>::flags_nans ? at_least(earlier, later) : at_least(later, earlier);
+}
+
 /// The maxima of a run of square windows, which loads each column once. A row that the windows lack
 /// repeats another. It is false if a sum of the inputs' products hints at a NaN, and the outputs
 /// must then be written again.
@@ -82,9 +87,9 @@ HWY_NOINLINE bool max_of_squares(const FoldJob& shared, std::span<const Tap> dow
         x[k] = in_register(Real::load(rows[k] + offset + u * lanes).v);
       });
       sums[u] = multiply_add(x[0], x[1], sums[u]);
-      if constexpr (Side == 2) return at_least(x[0], x[1]);
+      if constexpr (Side == 2) return larger(x[0], x[1]);
       sums[u] = sums[u] + x[Side - 1];
-      return at_least(at_least(x[0], x[1]), x[Side - 1]);
+      return larger(larger(x[0], x[1]), x[Side - 1]);
     };
     // The largest of the columns that the next window shares, and the last of them.
     Real shared_part[N];
@@ -92,8 +97,8 @@ HWY_NOINLINE bool max_of_squares(const FoldJob& shared, std::span<const Tap> dow
     unrolled<N>([&](int u) TREADLE_LAMBDA {
       last[u] = shared_part[u] = initial;
       unrolled<Side - Stride>([&](int k) TREADLE_LAMBDA {
-        last[u] = at_least(column(at + k * pitch, u), initial);
-        shared_part[u] = at_least(shared_part[u], last[u]);
+        last[u] = larger(column(at + k * pitch, u), initial);
+        shared_part[u] = larger(shared_part[u], last[u]);
       });
     });
     at += (Side - Stride) * pitch;
@@ -101,14 +106,14 @@ HWY_NOINLINE bool max_of_squares(const FoldJob& shared, std::span<const Tap> dow
       unrolled<N>([&](int u) TREADLE_LAMBDA {
         Real next = column(at, u);
         if constexpr (Stride == 1) {
-          next = at_least(next, initial);
-          at_least(shared_part[u], next).store(out + u * lanes);
-          shared_part[u] = at_least(std::exchange(last[u], next), next);
+          next = larger(next, initial);
+          larger(shared_part[u], next).store(out + u * lanes);
+          shared_part[u] = larger(std::exchange(last[u], next), next);
         } else {
-          const Real most = at_least(shared_part[u], next);
+          const Real most = larger(shared_part[u], next);
           next = column(at + pitch, u);
-          at_least(most, next).store(out + u * lanes);
-          if constexpr (Side == 3) shared_part[u] = at_least(next, initial);
+          larger(most, next).store(out + u * lanes);
+          if constexpr (Side == 3) shared_part[u] = larger(next, initial);
         }
       });
     }

@@ -134,8 +134,7 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
       most_unbuffered(std::clamp<std::int64_t>(shape.output_count() / 16 / device.threads.count(),
                                                small_tile, 8 * small_tile)),
       most_shared(
-          std::max<std::int64_t>({divide_up(shape.output_count(), 2 * device.threads.count()),
-                                  task_outputs(shape), 1024})) {
+          std::max<std::int64_t>({divide_up(shape.output_count(), 4), task_outputs(shape), 1024})) {
   // Where inputs lie further apart than outputs, vectors of whole columns stay within the reach of
   // a permutation.
   if (!wide && window::span(shape[width], 2) > window::span(shape[width], 1) + 1) {

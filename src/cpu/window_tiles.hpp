@@ -154,9 +154,9 @@ struct FoldPlan {
   bool in_place = false;
   /// How far apart the vectors of a row start.
   int vector_step;
-  int room = small_tile;
+  int room = small_tile;         ///< For a tile's inputs, and for its outputs.
   std::int64_t most_unbuffered;  ///< Outputs of a tile that is written in place.
-  std::int64_t most_shared;      ///< Outputs of a tile that leaves some to every thread.
+  std::int64_t most_shared;      ///< Outputs of a `wide` tile, so that a small problem has a few.
 };
 
 /// A task's tables. They are listed again only when the next box has other taps.
