@@ -210,10 +210,7 @@ SlidePlan choose_slides(const Machine& machine, const ContractionProblem& proble
   // Whole pixels come fastest from memory. But few pixels make few parts, and the threads then need
   // bands to share.
   const std::int64_t pixels = count(plan.pixels);
-  const std::int64_t threads = problem.form == Form::weights ? 16 : machine.threads;
-  const std::int64_t widest_band = !has_stencil || pixels < 128 ? 256
-                                   : pixels < 192 * threads     ? 512
-                                                                : 1280;
+  const std::int64_t widest_band = !has_stencil || pixels < 128 ? 256 : pixels < 768 ? 512 : 1280;
   const std::int64_t terms = count(plan.patch);
   const std::int64_t group = product.columns.size;
   plan.columns = problem.groups * group;
