@@ -1,5 +1,6 @@
 // Pooling, resampling and LRN: problem files, and hard inputs against values worked out by hand.
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -52,10 +53,11 @@ class WindowFamily : public Problems {
         for (std::size_t i = 0; i < got.size(); ++i) {
           if constexpr (std::is_integral_v<T>) {
             EXPECT_EQ(got[i], expected[i / channels]) << i;
-          } else if (std::isnan(expected[i / channels])) {
-            EXPECT_TRUE(std::isnan(got[i])) << i;
+          } else if (std::isnan(static_cast<float>(expected[i / channels]))) {
+            EXPECT_TRUE(std::isnan(static_cast<float>(got[i]))) << i;
           } else {
-            EXPECT_FLOAT_EQ(got[i], expected[i / channels]) << i;
+            EXPECT_FLOAT_EQ(static_cast<float>(got[i]), static_cast<float>(expected[i / channels]))
+                << i;
           }
         }
       });
@@ -65,12 +67,12 @@ class WindowFamily : public Problems {
 
 TEST_P(WindowFamily, PoolingProblems) {
   check_hard("pooling.txt", {"global", "sliding", "direct", "staged", "general", "composed"},
-             {"global", "tiled", "general", "composed", "reference"});
+             {"small", "global", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, ResamplingProblems) {
   check_hard("resampling.txt", {"sliding", "direct", "staged", "general", "composed"},
-             {"rows", "tiled", "general", "composed", "reference"});
+             {"small", "rows", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, LrnProblems) {
@@ -81,6 +83,25 @@ TEST_P(WindowFamily, LrnProblems) {
 TEST_P(WindowFamily, MaxPoolingKeepsNaN) {
   expect(Pooling{.kernel = {2}, .strides = {2}}, Floats{nan, nan, 4, nan, nan, 4, -inf, -inf},
          {nan, nan, nan, -inf});
+}
+
+TEST_P(WindowFamily, MaxPoolingOf16BitsKeepsNaNOfEitherSign) {
+  const auto check = [&]<class T>(T, DType type) {
+    const auto of = [](const Floats& values) {
+      std::vector<T> narrow;
+      for (const float value : values) {
+        narrow.push_back(std::isnan(value) ? std::bit_cast<T>(std::uint16_t(
+                                                 std::signbit(value) ? 0xffff : 0x7fff))
+                                           : T(value));
+      }
+      return narrow;
+    };
+    expect(Pooling{.kernel = {2}, .strides = {2}},
+           of({-nan, 4, -4, -nan, nan, -4, inf, nan, -2, -3, -inf, -3, -inf, -inf, -5, 1}),
+           of({nan, nan, nan, nan, -2, -3, -inf, 1}), type);
+  };
+  check(bfloat16{}, DType::bf16);
+  check(half{}, DType::f16);
 }
 
 // On the CPU a NaN, like another cut into tiles, sends its neighbours through other loops.

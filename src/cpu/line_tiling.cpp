@@ -16,6 +16,8 @@ constexpr Int tile_size = 4096;
 constexpr Int large_tile_size = 1 << 16;
 constexpr Int widest_vector = 16;
 constexpr Int enough_groups = 8;
+/// A split leaves a state for each line, so it has at least so many positions.
+constexpr Int least_split = 128;
 
 Form form_of(const LineProblem& problem, const LineLayout& layout) {
   const bool in_columns = layout.inner > 1;
@@ -41,8 +43,6 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     : LineShape(layout), form(form_of(problem, layout)) {
   // A small problem still makes a few tasks.
   const Int task_size = std::clamp<Int>(lines() * length / 4, 1 << 14, 1 << 16);
-  // A split leaves a state for each line, so it has at least so many positions.
-  const Int least_split = task_size < 1 << 16 ? 48 : 128;
   const bool keeps = problem.kind == LineKind::softmax && !problem.formula.log;
   if (form == Form::turned_to_columns) {
     tile_positions = length;

@@ -123,9 +123,11 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   if (const char* reason = window::tap_count_obstacle(layout.shape)) return reason;
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
-  plan.fits_cache = !device_of(planner).should_stream(bytes_moved(problem.tensors));
+  const std::size_t bytes = bytes_moved(problem.tensors);
+  plan.fits_cache = bytes <= 8 << 20;  // A larger cache is nearly as far as memory.
   BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
-                gains_by_streaming(plan, problem.desc(problem.dst).dtype()) && !plan.fits_cache);
+                gains_by_streaming(plan, problem.desc(problem.dst).dtype()) &&
+                    device_of(planner).should_stream(bytes));
   plan.choose_shortcut();
   plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(

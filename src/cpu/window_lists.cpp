@@ -5,6 +5,7 @@
 
 namespace treadle::detail::cpu {
 
+Answer plan_small_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_global_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_resampled_rows(const Planner& planner, const WindowProblem& problem);
 Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem);
@@ -16,9 +17,9 @@ Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem);
 namespace {
 
 constexpr Entry<WindowProblem> window_list[] = {
-    {"global", plan_global_window},      {"rows", plan_resampled_rows},
-    {"tiled", plan_tiled_window},        {"general", plan_general_window},
-    {"composed", composed::plan_window},
+    {"small", plan_small_window},     {"global", plan_global_window},
+    {"rows", plan_resampled_rows},    {"tiled", plan_tiled_window},
+    {"general", plan_general_window}, {"composed", composed::plan_window},
 };
 constexpr Entry<LrnProblem> lrn_list[] = {
     {"short", plan_short_lrn},
