@@ -67,12 +67,12 @@ class WindowFamily : public Problems {
 
 TEST_P(WindowFamily, PoolingProblems) {
   check_hard("pooling.txt", {"global", "sliding", "direct", "staged", "general", "composed"},
-             {"small", "global", "tiled", "general", "composed", "reference"});
+             {"raw", "global", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, ResamplingProblems) {
   check_hard("resampling.txt", {"sliding", "direct", "staged", "general", "composed"},
-             {"small", "rows", "tiled", "general", "composed", "reference"});
+             {"raw", "rows", "tiled", "general", "composed", "reference"});
 }
 
 TEST_P(WindowFamily, LrnProblems) {

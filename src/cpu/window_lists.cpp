@@ -5,7 +5,7 @@
 
 namespace treadle::detail::cpu {
 
-Answer plan_small_window(const Planner& planner, const WindowProblem& problem);
+Answer plan_raw_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_global_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_resampled_rows(const Planner& planner, const WindowProblem& problem);
 Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem);
@@ -17,7 +17,7 @@ Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem);
 namespace {
 
 constexpr Entry<WindowProblem> window_list[] = {
-    {"small", plan_small_window},     {"global", plan_global_window},
+    {"raw", plan_raw_window},         {"global", plan_global_window},
     {"rows", plan_resampled_rows},    {"tiled", plan_tiled_window},
     {"general", plan_general_window}, {"composed", composed::plan_window},
 };

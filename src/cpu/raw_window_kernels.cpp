@@ -1,7 +1,7 @@
-#include "cpu/small_window_kernels.hpp"
+#include "cpu/raw_window_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/small_window_kernels.cpp"
+#define HWY_TARGET_INCLUDE "cpu/raw_window_kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
@@ -142,8 +142,9 @@ template <template <class, auto> class Fold, auto Kind>
 void fold_row(const PixelRow& row) {
   using Wide = hn::ScalableTag<std::uint8_t>;
   using Narrow = hn::FixedTag<std::uint8_t, PixelRow::least_pixel>;
-  row.pixel >= std::int64_t{hn::MaxLanes(Wide())} ? fold_pixels<Wide, Fold<Wide, Kind>>(row)
-                                                  : fold_pixels<Narrow, Fold<Narrow, Kind>>(row);
+  constexpr std::int64_t wide = hn::MaxLanes(Wide());
+  const bool is_wide = row.streams ? row.pixel % wide == 0 : row.pixel >= wide;
+  is_wide ? fold_pixels<Wide, Fold<Wide, Kind>>(row) : fold_pixels<Narrow, Fold<Narrow, Kind>>(row);
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
-// Max pooling and nearest resampling of 8- and 16-bit elements, and average pooling of bytes, with
-// channels last. Converting them to f32 and back would take longer than the rest.
+// Nearest resampling, max pooling of 8- and 16-bit elements, and average pooling of bytes, with
+// channels last. None needs its elements as f32, which would take longer than the rest.
 
 #include <algorithm>
 
 #include "core/window_problem.hpp"
 #include "cpu/evaluator.hpp"
-#include "cpu/small_window_kernels.hpp"
+#include "cpu/raw_window_kernels.hpp"
 #include "math/rounding_up.hpp"
 
 namespace treadle::detail::cpu {
@@ -13,18 +13,18 @@ namespace {
 
 using enum window::Dimension;
 
-class SmallWindow final : public Routine {
+class RawWindow final : public Routine {
  public:
-  SmallWindow(const CpuDevice& device, const WindowProblem& problem, const WindowLayout& layout,
-              PixelFold fold)
+  RawWindow(const CpuDevice& device, const WindowProblem& problem, const WindowLayout& layout,
+            PixelFold fold, bool copies)
       : device_(device),
         shape_(layout.shape),
         fold_(fold),
         src_(problem.src),
         dst_(layout.epilogue.dst),
         pixel_(shape_[channels].outputs() * size_of(dst_.type)),
-        streaming_(device.should_stream(bytes_moved(problem.tensors)) && pixel_ % cache_line == 0) {
-  }
+        streaming_(device.should_stream(bytes_moved(problem.tensors)) &&
+                   pixel_ % (copies ? PixelRow::least_pixel : cache_line) == 0) {}
 
   void run(const Call& call) const override {
     const std::int64_t columns = shape_[width].outputs();
@@ -99,16 +99,16 @@ class SmallWindow final : public Routine {
 
 }  // namespace
 
-Answer plan_small_window(const Planner& planner, const WindowProblem& problem) {
+Answer plan_raw_window(const Planner& planner, const WindowProblem& problem) {
   const WindowLayout layout = problem.tiled_layout();
   if (layout.obstacle != nullptr) return layout.obstacle;
   const window::Shape& shape = layout.shape;
   const DType type = problem.desc(problem.src).dtype();
-  if (!layout.is_plain() || layout.epilogue.dst.type != type || size_of(type) > 2) {
-    return "it has post-ops, or the tensors are not dense and of one type of 8 or 16 bits";
+  if (!layout.is_plain() || layout.epilogue.dst.type != type) {
+    return "it has post-ops, or the tensors are not dense and of one type";
   }
-  if (shape[channels].outputs() * size_of(type) < PixelRow::least_pixel) {
-    return "its channels are first, or fill less than 16 bytes";
+  if (shape[channels].outputs() < std::max(8, PixelRow::least_pixel / size_of(type))) {
+    return "it needs 8 channels last, or 16 of bytes";
   }
   if (window::tap_count_obstacle(shape) != nullptr ||
       window::most_row_taps(shape) * window::most_taps(shape[width]) > PixelRow::most_taps) {
@@ -124,9 +124,10 @@ Answer plan_small_window(const Planner& planner, const WindowProblem& problem) {
   // A copy is the largest of one tap's bytes.
   const PixelFold fold = pixel_fold(device.target, copies ? DType::u8 : type, is_mean);
   if (fold == nullptr || !(copies || is_mean || problem.fold == window::Fold::max)) {
-    return "it is not a maximum without indices, nearest resampling, or a mean of bytes";
+    return "it is not nearest resampling, a maximum of 8 or 16 bits without indices, or a mean of "
+           "bytes";
   }
-  return std::make_unique<SmallWindow>(device, problem, layout, fold);
+  return std::make_unique<RawWindow>(device, problem, layout, fold, copies);
 }
 
 }  // namespace treadle::detail::cpu

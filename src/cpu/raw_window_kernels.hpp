@@ -28,7 +28,7 @@ struct PixelRow {
   std::int64_t pixel;
   float denominator;
   std::byte* out;
-  bool streams;  ///< Store past the cache. All pixels of `out` are then whole cache lines.
+  bool streams;  ///< Store past the cache. Pixels are then aligned, and multiples of `least_pixel`.
 };
 
 using PixelFold = void (*)(const PixelRow& row);
