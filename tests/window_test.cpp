@@ -252,6 +252,16 @@ TEST_P(WindowFamily, Lrn) {
   expect(even, Floats{1, 2}, {1, 0.4F});
 }
 
+TEST_P(WindowFamily, PixelsStoredPastTheCache) {
+  if (engine().kind() != EngineKind::cpu) GTEST_SKIP() << "only the CPU has such stores";
+  for (const char* line : {"--resampling --tag=axb mb1ic20ih300oh600 mb1ic32ih240oh480",
+                           "--pool --dir=FWD_I --dt=bf16 --tag=axb mb1ic64ih480kh2sh2"}) {
+    for (const cli::Case& problem : cli::read_line(line)) {
+      EXPECT_EQ(cli::Trial(problem, stream()).check().failure, "") << problem.line;
+    }
+  }
+}
+
 TEST_P(WindowFamily, OffsetsPast32Bits) {
   if (engine().kind() == EngineKind::sycl || GetParam() == "cpu:baseline") {
     GTEST_SKIP() << "two billion outputs take too long here";
