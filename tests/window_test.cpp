@@ -254,8 +254,9 @@ TEST_P(WindowFamily, Lrn) {
 
 TEST_P(WindowFamily, PixelsStoredPastTheCache) {
   if (engine().kind() != EngineKind::cpu) GTEST_SKIP() << "only the CPU has such stores";
-  for (const char* line : {"--resampling --tag=axb mb1ic20ih300oh600 mb1ic32ih240oh480",
-                           "--pool --dir=FWD_I --dt=bf16 --tag=axb mb1ic64ih480kh2sh2"}) {
+  for (const char* line :
+       {"--resampling --tag=axb mb1ic20ih300oh600 mb1ic32ih240oh480",
+        "--pool --dir=FWD_I --dt=bf16 --tag=axb --alg=max,avg_p mb1ic64ih480kh2sh2"}) {
     for (const cli::Case& problem : cli::read_line(line)) {
       EXPECT_EQ(cli::Trial(problem, stream()).check().failure, "") << problem.line;
     }

@@ -1,5 +1,5 @@
-// Nearest resampling, max pooling of 8- and 16-bit elements, and average pooling of bytes, with
-// channels last. None needs its elements as f32, which would take longer than the rest.
+// Forward passes with channels last that go straight from tensor to tensor: those of 8 and 16 bits,
+// for which a tile of f32 would take longer than the rest, and nearest resampling.
 
 #include <algorithm>
 
@@ -20,6 +20,7 @@ class RawWindow final : public Routine {
       : device_(device),
         shape_(layout.shape),
         fold_(fold),
+        initial_(problem.initial),
         src_(problem.src),
         dst_(layout.epilogue.dst),
         pixel_(shape_[channels].outputs() * size_of(dst_.type)),
@@ -50,16 +51,20 @@ class RawWindow final : public Routine {
     const window::Mapping& across = shape_[width];
     PixelRow::Column table[most_columns];
     for (std::int64_t i = 0; i < columns.count; ++i) {
-      const window::Range taps = across.taps(columns.start + i);
-      table[i] = {taps.start * pixel_, static_cast<int>(taps.count),
-                  static_cast<float>(across.denominator(columns.start + i))};
+      const std::int64_t w = columns.start + i;
+      const window::Range taps = across.taps(w);
+      table[i] = {taps.start * pixel_,
+                  static_cast<int>(taps.count),
+                  static_cast<float>(across.denominator(w)),
+                  {across.weight<float>(w, taps.start), across.weight<float>(w, taps.start + 1)}};
     }
     std::byte* const dst = call.locate(dst_);
-    const std::byte* inputs[PixelRow::most_taps];
+    PixelRow::Input inputs[PixelRow::most_taps];
     PixelRow job{.rows = {},
                  .columns = {table, table + columns.count},
                  .tap_step = std::min(across.dilation, across.src_size) * pixel_,
                  .pixel = pixel_,
+                 .initial = initial_,
                  .denominator = 1,
                  .out = nullptr,
                  .streams = streaming_ && bytes_to_line(dst) == 0};
@@ -70,13 +75,12 @@ class RawWindow final : public Routine {
       const std::int64_t d = slice - plane * shape_[depth].outputs();
       const window::Range ds = shape_[depth].taps(d);
       const window::Range hs = shape_[height].taps(h);
-      const std::byte** next = inputs;
-      for (std::int64_t i = 0; i < ds.count; ++i) {
-        const std::int64_t first =
-            (plane * shape_[depth].inputs() + ds.start + i * ds.step) * shape_[height].inputs() +
-            hs.start;
-        for (std::int64_t j = 0; j < hs.count; ++j) {
-          *next++ = call.get<std::byte>(src_) + (first + j * hs.step) * across.inputs() * pixel_;
+      PixelRow::Input* next = inputs;
+      for (std::int64_t i = 0, z = ds.start; i < ds.count; ++i, z += ds.step) {
+        const std::int64_t first = (plane * shape_[depth].inputs() + z) * shape_[height].inputs();
+        for (std::int64_t j = 0, y = hs.start; j < hs.count; ++j, y += hs.step) {
+          *next++ = {call.get<std::byte>(src_) + (first + y) * across.inputs() * pixel_,
+                     shape_[depth].weight<float>(d, z) * shape_[height].weight<float>(h, y)};
         }
       }
       job.rows = {inputs, next};
@@ -91,11 +95,19 @@ class RawWindow final : public Routine {
   const CpuDevice& device_;
   window::Shape shape_;
   PixelFold fold_;
+  float initial_;
   int src_;
   Access dst_;
   std::int64_t pixel_;
   bool streaming_;
 };
+
+PixelWork work_of(window::Fold fold, const window::Shape& shape) {
+  if (fold == window::Fold::max) return PixelWork::largest;
+  if (shape.divides()) return PixelWork::mean;
+  const auto has_one_tap = [](const window::Mapping& axis) { return axis.low == axis.high; };
+  return std::ranges::all_of(shape.axes, has_one_tap) ? PixelWork::copy : PixelWork::weighted_sum;
+}
 
 }  // namespace
 
@@ -114,20 +126,15 @@ Answer plan_raw_window(const Planner& planner, const WindowProblem& problem) {
       window::most_row_taps(shape) * window::most_taps(shape[width]) > PixelRow::most_taps) {
     return "the window is too large";
   }
-  const bool is_sum = problem.fold == window::Fold::sum;
-  const bool is_mean = is_sum && shape.divides();
-  const bool copies =
-      is_sum && std::ranges::all_of(shape.axes, [](const window::Mapping& axis) {
-        return !axis.backward && axis.weighting == window::Weighting::none && axis.low == axis.high;
-      });
-  const CpuDevice& device = device_of(planner);
-  // A copy is the largest of one tap's bytes.
-  const PixelFold fold = pixel_fold(device.target, copies ? DType::u8 : type, is_mean);
-  if (fold == nullptr || !(copies || is_mean || problem.fold == window::Fold::max)) {
-    return "it is not nearest resampling, a maximum of 8 or 16 bits without indices, or a mean of "
-           "bytes";
+  if (window::is_indexed(problem.fold) ||
+      std::ranges::any_of(shape.axes, &window::Mapping::backward)) {
+    return "it is a backward pass, or saves indices";
   }
-  return std::make_unique<RawWindow>(device, problem, layout, fold, copies);
+  const CpuDevice& device = device_of(planner);
+  const PixelWork work = work_of(problem.fold, shape);
+  const PixelFold fold = pixel_fold(device.target, work, type, shape[channels].outputs());
+  if (fold == nullptr) return "its elements are wide, or its channels too few for a sum";
+  return std::make_unique<RawWindow>(device, problem, layout, fold, work == PixelWork::copy);
 }
 
 }  // namespace treadle::detail::cpu

@@ -106,8 +106,8 @@ TREADLE_MATH void fold_vectors(const PixelRow& row, PixelRow::Column column, std
                                std::byte* out) {
   constexpr int size = hn::MaxLanes(D());
   Fold folds[N];
-  for (const std::byte* start : row.rows) {
-    const auto* in = reinterpret_cast<const std::uint8_t*>(start) + column.offset + at;
+  for (const PixelRow::Input& input : row.rows) {
+    const auto* in = reinterpret_cast<const std::uint8_t*>(input.start) + column.offset + at;
     for (int k = 0; k < column.taps; ++k, in += row.tap_step) {
       prefetch(in + prefetch_distance / 2, N * size);
       unrolled<N>([&](int u) TREADLE_LAMBDA { folds[u].take(hn::LoadU(D(), in + u * size)); });
@@ -147,14 +147,61 @@ void fold_row(const PixelRow& row) {
   is_wide ? fold_pixels<Wide, Fold<Wide, Kind>>(row) : fold_pixels<Narrow, Fold<Narrow, Kind>>(row);
 }
 
+constexpr int summed_together = 4 * Real::lanes;
+
+/// Sums with weights, whose elements are f32 only in registers.
+template <class T>
+void sum_row(const PixelRow& shared) {
+  const PixelRow row = shared;
+  const auto channels = static_cast<std::int64_t>(row.pixel / sizeof(T));
+  auto* out = reinterpret_cast<T*>(row.out);
+  for (const PixelRow::Column& column : row.columns) {
+    const float denominator = row.denominator * column.denominator;
+    for (std::int64_t next = 0; next < channels; next += summed_together) {
+      const std::int64_t at = std::min(next, channels - summed_together);  // The last overlaps.
+      Real sums[4] = {row.initial, row.initial, row.initial, row.initial};
+      for (const PixelRow::Input& input : row.rows) {
+        const std::byte* tap = input.start + column.offset;
+        for (int k = 0; k < column.taps; ++k, tap += row.tap_step) {
+          const T* in = reinterpret_cast<const T*>(tap) + at;
+          const Real weight = input.weight * column.weights[std::min(k, 1)];
+          prefetch(in + prefetch_distance / 2 / sizeof(T), summed_together);
+          unrolled<4>([&](int u) TREADLE_LAMBDA {
+            sums[u] = hn::MulAdd(load(in + u * Real::lanes).v, weight.v, sums[u].v);
+          });
+        }
+      }
+      if (denominator != 1)
+        unrolled<4>([&](int u) TREADLE_LAMBDA { sums[u] = sums[u] / denominator; });
+      const Ints no_random[4] = {ints(0), ints(0), ints(0), ints(0)};
+      store4<T, Rounding::nearest_even>(sums, no_random, out + at,
+                                        row.streams && channels % summed_together == 0);
+    }
+    out += channels;
+  }
+}
+
+template <class T>
+PixelFold fold_of(PixelWork work, std::int64_t channels) {
+  if constexpr (sizeof(T) == 1) {
+    if (work == PixelWork::largest) return fold_row<LargestByte, std::is_signed_v<T>>;
+    if (work == PixelWork::mean) return fold_row<MeanByte, std::is_signed_v<T>>;
+  } else if (work == PixelWork::largest) {
+    return fold_row < LargestFloat, std::is_same_v<T, half> ? 0xfc00 : 0xff80 > ;
+  }
+  return channels >= summed_together ? sum_row<T> : nullptr;
+}
+
 }  // namespace
 
-PixelFold find_pixel_fold(DType type, bool is_mean) {
+PixelFold find_pixel_fold(PixelWork work, DType type, std::int64_t channels) {
+  // A copy is the largest of one tap's bytes.
+  if (work == PixelWork::copy) return fold_row<LargestByte, false>;
   switch (type) {
-    case DType::u8: return is_mean ? fold_row<MeanByte, false> : fold_row<LargestByte, false>;
-    case DType::s8: return is_mean ? fold_row<MeanByte, true> : fold_row<LargestByte, true>;
-    case DType::bf16: return is_mean ? nullptr : fold_row<LargestFloat, 0xff80>;
-    case DType::f16: return is_mean ? nullptr : fold_row<LargestFloat, 0xfc00>;
+    case DType::u8: return fold_of<std::uint8_t>(work, channels);
+    case DType::s8: return fold_of<std::int8_t>(work, channels);
+    case DType::bf16: return fold_of<bfloat16>(work, channels);
+    case DType::f16: return fold_of<half>(work, channels);
     default: return nullptr;
   }
 }
@@ -165,8 +212,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace treadle::detail::cpu {
 
-PixelFold pixel_fold(std::int64_t target, DType type, bool is_mean) {
-  return TREADLE_FOR_TARGET(target, find_pixel_fold)(type, is_mean);
+PixelFold pixel_fold(std::int64_t target, PixelWork work, DType type, std::int64_t channels) {
+  return TREADLE_FOR_TARGET(target, find_pixel_fold)(work, type, channels);
 }
 
 }  // namespace treadle::detail::cpu

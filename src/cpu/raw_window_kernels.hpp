@@ -1,6 +1,6 @@
 #pragma once
 
-// Loops that fold pixels of 8- or 16-bit elements as they are, without widening them to f32.
+// Loops that fold whole pixels straight from one tensor into another.
 
 #include <cstddef>
 #include <cstdint>
@@ -20,12 +20,18 @@ struct PixelRow {
     std::int64_t offset;  ///< Of its first tap.
     int taps;
     float denominator;
+    float weights[2];  ///< Of the first tap, and of each of the others.
+  };
+  struct Input {
+    const std::byte* start;
+    float weight;
   };
 
-  std::span<const std::byte* const> rows;  ///< The inputs' rows that its windows have.
+  std::span<const Input> rows;  ///< Those that its windows have.
   std::span<const Column> columns;
   std::int64_t tap_step;
   std::int64_t pixel;
+  float initial;
   float denominator;
   std::byte* out;
   bool streams;  ///< Store past the cache. Pixels are then aligned, and multiples of `least_pixel`.
@@ -33,7 +39,9 @@ struct PixelRow {
 
 using PixelFold = void (*)(const PixelRow& row);
 
-/// A maximum, or a mean of bytes; null for other types. `target` is one of Highway's.
-PixelFold pixel_fold(std::int64_t target, DType type, bool is_mean);
+enum class PixelWork : std::uint8_t { copy, largest, mean, weighted_sum };
+
+/// Null if there is none for such pixels. `target` is one of Highway's.
+PixelFold pixel_fold(std::int64_t target, PixelWork work, DType type, std::int64_t channels);
 
 }  // namespace treadle::detail::cpu

@@ -73,6 +73,11 @@ struct Folding {
   }
 };
 
+/// Of two numbers that are equal, it keeps the one that `Folding` would.
+TREADLE_MATH Real larger(Real earlier, Real later) {
+  return Folding<Fold::max>::flags_nans ? at_least(earlier, later) : at_least(later, earlier);
+}
+
 /// Stores neighbouring vectors.
 template <Fold F, int N>
 TREADLE_MATH void store_all(Folding<F> (&all)[N], const FoldJob& job, std::int64_t place,
@@ -214,7 +219,7 @@ TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> outer,
       unrolled<3>([&](int k) TREADLE_LAMBDA {
         x[k] = in_register(Real::load(inner[k] + tap.offset + at + u * lanes).v);
       });
-      all[u].value = at_least(all[u].value, at_least(at_least(x[0], x[1]), x[2]));
+      all[u].value = larger(all[u].value, larger(larger(x[0], x[1]), x[2]));
       sums[u] = sums[u] + ((x[0] + x[1]) + x[2]);
     });
   }
@@ -229,7 +234,7 @@ HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> outer,
                            std::span<const Tap> inner, int size, std::int64_t place,
                            float denominator, Repeats repeats) {
   const FoldJob job = shared;
-  const bool by_threes = Folding<F>::flags_nans && inner.size() == 3;
+  const bool by_threes = F == Fold::max && lanes > 4 && inner.size() == 3;
   const float* threes[3] = {};
   for (int k = 0; by_threes && k < 3; ++k) threes[k] = job.in + inner[k].offset;
   const auto fold = [&](auto most, auto by_row) TREADLE_LAMBDA {

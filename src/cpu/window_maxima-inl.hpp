@@ -59,11 +59,6 @@ HWY_NOINLINE inline void slide_max(const FoldJob& job, std::span<const Tap> down
   }
 }
 
-/// Of two numbers that are equal, it keeps the one that `Folding` would.
-TREADLE_MATH Real larger(Real earlier, Real later) {
-  return Folding<Fold::max>::flags_nans ? at_least(earlier, later) : at_least(later, earlier);
-}
-
 /// The maxima of a run of square windows, which loads each column once. A row that the windows lack
 /// repeats another. It is false if a sum of the inputs' products hints at a NaN, and the outputs
 /// must then be written again.
