@@ -25,7 +25,8 @@ inline std::size_t bytes_to_line(const void* pointer) {
 
 template <class T>
 T* align_to_line(T* pointer) {
-  return pointer + bytes_to_line(pointer) / sizeof(T);
+  const std::size_t skip = bytes_to_line(pointer) / sizeof(T);
+  return pointer + skip;
 }
 
 /// How a block is stored.

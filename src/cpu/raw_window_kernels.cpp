@@ -152,6 +152,7 @@ constexpr int summed_together = 4 * Real::lanes;
 /// Sums with weights, whose elements are f32 only in registers.
 template <class T>
 void sum_row(const PixelRow& shared) {
+  constexpr std::int64_t lead = prefetch_distance / 2 / sizeof(T);
   const PixelRow row = shared;
   const auto channels = static_cast<std::int64_t>(row.pixel / sizeof(T));
   auto* out = reinterpret_cast<T*>(row.out);
@@ -165,7 +166,7 @@ void sum_row(const PixelRow& shared) {
         for (int k = 0; k < column.taps; ++k, tap += row.tap_step) {
           const T* in = reinterpret_cast<const T*>(tap) + at;
           const Real weight = input.weight * column.weights[std::min(k, 1)];
-          prefetch(in + prefetch_distance / 2 / sizeof(T), summed_together);
+          prefetch(in + lead, summed_together);
           unrolled<4>([&](int u) TREADLE_LAMBDA {
             sums[u] = hn::MulAdd(load(in + u * Real::lanes).v, weight.v, sums[u].v);
           });
