@@ -150,9 +150,13 @@ std::span<const Strip> StripCutter::cut(std::int64_t owner, const Product& produ
   runs_.clear();
   runs_.reserve(2 * block.rows);
   for (const Run& line : lines_) {
-    blocking.by_taps         ? sort_by_tap(product, line, tap)
-    : blocking.skips_padding ? sort_in(product, line)
-                             : add({}, line, step);
+    if (blocking.by_taps) {
+      sort_by_tap(product, line, tap);
+    } else if (blocking.skips_padding) {
+      sort_in(product, line);
+    } else {
+      add({}, line, step);
+    }
   }
   cut_kinds(step, blocking.strip());
   cut_for_ = {owner, block.row};

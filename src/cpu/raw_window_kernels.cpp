@@ -188,7 +188,8 @@ PixelFold fold_of(PixelWork work, std::int64_t channels) {
     if (work == PixelWork::largest) return fold_row<LargestByte, std::is_signed_v<T>>;
     if (work == PixelWork::mean) return fold_row<MeanByte, std::is_signed_v<T>>;
   } else if (work == PixelWork::largest) {
-    return fold_row < LargestFloat, std::is_same_v<T, half> ? 0xfc00 : 0xff80 > ;
+    constexpr std::uint16_t negative_infinity = std::is_same_v<T, half> ? 0xfc00 : 0xff80;
+    return fold_row<LargestFloat, negative_infinity>;
   }
   return channels >= summed_together ? sum_row<T> : nullptr;
 }
