@@ -91,6 +91,14 @@ bool wants_table(std::span<const Axis> axes, std::int64_t count) {
   return axes.size() > 1 && axes[0].size < (has_runs ? short_run : 64) && count >= 8 * block_size;
 }
 
+/// Whether a dense tensor meets neighbouring values, one for each of its planes.
+bool has_planes(const Program& program) {
+  const auto axes = program.axes_of(program.steps[1].operand);
+  return program.is_dense(program.dst) && program.is_dense(program.steps[0].operand) &&
+         axes.size() > 1 && axes[0].stride == 0 && axes[0].size >= Pointwise::Planes::least_size &&
+         axes[1].stride == 1;
+}
+
 }  // namespace
 
 OffsetTable::OffsetTable(std::span<const Axis> axes) {
@@ -118,6 +126,7 @@ Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, bool stream
       store_(kernels_.store(program_.dst.type, program_.conversion)),
       streaming_(streaming) {
   if constexpr (std::is_same_v<Real, float>) pointwise_ = {device.target, program_};
+  has_planes_ = pointwise_.with_planes != nullptr && has_planes(program_);
   steps_.reserve(program_.steps.size());
   for (const Step& step : program_.steps) {
     StepKernels kernels{.apply = kernels_.apply(step)};
@@ -280,8 +289,30 @@ bool Evaluator<Real>::needs_no_blocks() const {
     return !step.has_operand() ||
            (program_.is_dense(step.operand) && step.operand.type == program_.dst.type);
   };
-  return pointwise_.alike != nullptr && program_.is_dense(program_.dst) &&
-         std::ranges::all_of(program_.steps, is_plain);
+  return has_planes_ || (pointwise_.alike != nullptr && program_.is_dense(program_.dst) &&
+                         std::ranges::all_of(program_.steps, is_plain));
+}
+
+template <class Real>
+void Evaluator<Real>::run_planes(const Call& call, std::int64_t index, std::int64_t count) const {
+  const Access& y = program_.steps[1].operand;
+  const auto axes = program_.axes_of(y);
+  const std::int64_t size = axes[0].size;
+  for (const std::int64_t end = index + count; index < end;) {
+    const std::int64_t first = index / size;
+    const std::int64_t planes = std::min(block_size, divide_up(end, size) - first);
+    const std::int64_t stop = std::min(end, (first + planes) * size);
+    BlockBuffer<float> buffer;
+    Cursor(axes.subspan(1), first).for_each_run(planes, [&](auto done, auto offset, auto length) {
+      map_.narrow.load(y.type)(call.locate(y) + offset * size_of(y.type), buffer.values + done,
+                               length);
+    });
+    const Pointwise::Planes values{buffer.values, size, (first + 1) * size - index};
+    pointwise_.with_planes(pointwise_, contiguous(call, program_.steps[0].operand, index, 1),
+                           &values, contiguous(call, program_.dst, index, 1), stop - index,
+                           streaming_);
+    index = stop;
+  }
 }
 
 // `staged` has the second step's operand, unless it is null. False if the block needs the steps.
@@ -313,6 +344,8 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
                     size_of(src.type));
     }
   }
+
+  if (has_planes_ && staged_step < 0) return run_planes(call, index, count);
 
   // A register points to its buffer, or straight into a tensor.
   BlockBuffer<Real> buffers[3];

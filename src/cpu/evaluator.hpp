@@ -55,7 +55,7 @@ class Evaluator {
   void run(const Call& call, std::int64_t index, std::int64_t count, const Real* x = nullptr,
            int staged_step = -1, const Real* staged = nullptr) const;
 
-  /// Whether `run` takes any number of elements at once: it is one loop over dense tensors.
+  /// Whether `run` takes any number of elements at once: it is one loop from tensor to tensor.
   bool needs_no_blocks() const;
 
   /// Reads a block of a step's operand. The result is `buffer`, or points into the tensor.
@@ -86,6 +86,7 @@ class Evaluator {
   const void* ahead_of(const Call& call, int step, std::int64_t index, const std::byte* own) const;
   bool run_pointwise(const Call& call, std::int64_t index, std::int64_t count, const Real* staged,
                      Real* buffer) const;
+  void run_planes(const Call& call, std::int64_t index, std::int64_t count) const;
   void store(const Call& call, const Real* x, std::int64_t index, std::int64_t count) const;
 
   const MapKernels& map_;
@@ -95,6 +96,7 @@ class Evaluator {
   typename BlockKernels<Real>::Store store_;
   bool streaming_;
   Pointwise pointwise_;
+  bool has_planes_ = false;  // Its y can be given as `Pointwise::Planes`.
   /// The last step and the store in one loop, so that reads and writes overlap. May be null.
   typename BlockKernels<Real>::Apply last_streaming_ = nullptr;
 };

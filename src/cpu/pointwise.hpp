@@ -16,6 +16,15 @@ struct Pointwise {
     gradient,  ///< y * activation'(x)
     sum,       ///< activation(of_x * x + of_y * y)
     product,   ///< activation(x * y)
+    prelu,     ///< x, or x * y where it is not positive
+  };
+  /// A y that has one value for each plane of x, as a channel's has with channels first.
+  struct Planes {
+    static constexpr int least_size = 16;  ///< No vector then has more than two of them.
+
+    const float* values;
+    std::int64_t size;
+    std::int64_t first_size;  ///< What is left of the first.
   };
   using Kernel = void (*)(const Pointwise& formula, const void* x, const void* y, void* dst,
                           std::int64_t count, bool streaming);
@@ -28,9 +37,10 @@ struct Pointwise {
   FusedActivation activation;
   float of_x = 1;
   float of_y = 1;
-  /// For a y of x's type, and for one of floats. Null if there is no such loop.
+  /// For a y of x's type, of floats, and of `Planes`. Null if there is no such loop.
   Kernel alike = nullptr;
   Kernel with_floats = nullptr;
+  Kernel with_planes = nullptr;
 };
 
 }  // namespace treadle::detail::cpu

@@ -2,7 +2,9 @@
 #define HWY_TARGET_INCLUDE "cpu/pointwise_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include <algorithm>
 #include <span>
+#include <utility>
 
 #include "cpu/activations-inl.hpp"
 #include "cpu/pointwise.hpp"
@@ -34,25 +36,66 @@ TREADLE_MATH auto function_of(float alpha) {
   };
 }
 
+/// Gives the vectors of y, which must be asked for in order.
+template <class Y>
+class Operand {
+ public:
+  TREADLE_MATH explicit Operand(const void* data) : y_(static_cast<const Y*>(data)) {}
+  template <class Read>
+  TREADLE_MATH Real next(std::int64_t i, Read read) const {
+    return read(y_ + i);
+  }
+
+ private:
+  const Y* y_;
+};
+
+template <>
+class Operand<Pointwise::Planes> {
+ public:
+  TREADLE_MATH explicit Operand(const void* data)
+      : planes_(*static_cast<const Pointwise::Planes*>(data)),
+        value_(*planes_.values),
+        end_(planes_.first_size) {}
+
+  template <class Read>
+  TREADLE_MATH Real next(std::int64_t i, Read read) {
+    if (HWY_LIKELY(i + std::min<std::int64_t>(read.count, Real::lanes) <= end_)) return value_;
+    const Real::Mask is_earlier{
+        hn::FirstN(FloatTag(), std::exchange(end_, end_ + planes_.size) - i)};
+    const Real earlier = std::exchange(value_, Real(*++planes_.values));
+    return select(is_earlier, earlier, value_);
+  }
+
+ private:
+  Pointwise::Planes planes_;
+  Real value_;
+  std::int64_t end_;  // Of the plane that has `value_`.
+};
+
 template <Form F, Kind K, class T, class Y = T>
 void run_pointwise(const Pointwise& formula, const void* x_data, const void* y_data, void* dst,
                    std::int64_t count, bool streaming) {
   const T* x = static_cast<const T*>(x_data);
-  const Y* y = static_cast<const Y*>(y_data);
+  Operand<Y> y(y_data);
   const auto activation = function_of<F, K, T>(formula.activation.alpha);
   const Real of_x = formula.of_x;
   const Real of_y = formula.of_y;
   const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
     prefetch_chain(ahead(x + i), chain);
-    if constexpr (F != Form::function && std::is_same_v<T, Y>) prefetch_chain(ahead(y + i), chain);
+    if constexpr (F != Form::function && std::is_same_v<T, Y>) {
+      prefetch_chain(ahead(static_cast<const T*>(y_data) + i), chain);
+    }
     if constexpr (F == Form::function) {
       return activation(read(x + i));
     } else if constexpr (F == Form::sum) {
-      return activation(fma(read(y + i), of_y, read(x + i) * of_x));
+      return activation(fma(y.next(i, read), of_y, read(x + i) * of_x));
     } else if constexpr (F == Form::product) {
-      return activation(read(x + i) * read(y + i));
+      return activation(read(x + i) * y.next(i, read));
+    } else if constexpr (F == Form::prelu) {
+      return prelu(read(x + i), y.next(i, read));
     } else {
-      return read(y + i) * activation(read(x + i));
+      return y.next(i, read) * activation(read(x + i));
     }
   };
   write_run(static_cast<T*>(dst), count, streaming, compute);
@@ -113,6 +156,7 @@ Pointwise::Kernel unary_kernel(Kind kind) {
 template <class T, class Y>
 Pointwise::Kernel binary_kernel(Form form, Kind kind) {
   if (kind == Kind::none) {
+    if (form == Form::prelu) return &run_pointwise<Form::prelu, Kind::none, T, Y>;
     return form == Form::sum ? &run_pointwise<Form::sum, Kind::none, T, Y>
                              : &run_pointwise<Form::product, Kind::none, T, Y>;
   }
@@ -130,6 +174,7 @@ void choose_pointwise(Pointwise& p, DType type) {
     } else if (p.form != Form::gradient) {
       p.alike = binary_kernel<T, T>(p.form, kind);
       p.with_floats = binary_kernel<T, float>(p.form, kind);
+      p.with_planes = binary_kernel<T, Pointwise::Planes>(p.form, kind);
     } else {
       p.alike = unary_kernel<Form::gradient, T>(kind);
     }
@@ -163,6 +208,8 @@ Pointwise::Pointwise(std::int64_t target, const Program& program) {
     of_y = is_binary(BinaryAlg::add) ? 1 : -1;
   } else if (is_binary(BinaryAlg::mul)) {
     form = Form::product;
+  } else if (second.action == Action::prelu) {
+    form = Form::prelu;
   } else if (second.action == Action::gradient && steps.size() == 2) {
     form = Form::gradient;
     last = FusedActivation::of(second);

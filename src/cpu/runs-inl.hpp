@@ -20,6 +20,8 @@ TREADLE_MATH Real multiply_add(Real a, Real b, Real c) { return hn::MulAdd(a.v, 
 
 /// Loads of a whole vector, and of the first `count` lanes of one.
 struct WholeVector {
+  static constexpr std::int64_t count = Real::lanes;
+
   template <class T>
   TREADLE_MATH Real operator()(const T* from) const {
     return load(from);
