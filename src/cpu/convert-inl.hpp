@@ -164,7 +164,8 @@ TREADLE_MATH Ints narrow(Real x, Ints random) {
   if constexpr (std::is_same_v<T, float>) {
     return bits_of(x);
   } else if constexpr (std::is_integral_v<T>) {
-    const Real number = select(is_nan(x), Real(0.0F), x);
+    const Real number = hn::IfThenZeroElse(is_nan(x).m, x.v);
+    if constexpr (Mode == Rounding::nearest_even) return hn::NearestInt(number.v);
     return hn::ConvertTo(IntTag(), round_to_whole<Mode>(number, random).v);
   } else if constexpr (std::is_same_v<T, bfloat16>) {
     return hn::ShiftRight<16>(round_to_bf16<Mode>(x, random));

@@ -9,14 +9,16 @@ namespace treadle::detail::cpu {
 Answer plan_copy(const Planner& planner, const MapProblem& problem);
 Answer plan_transpose(const Planner& planner, const MapProblem& problem);
 Answer plan_records(const Planner& planner, const MapProblem& problem);
+Answer plan_quantized(const Planner& planner, const MapProblem& problem);
 Answer plan_map(const Planner& planner, const MapProblem& problem);
 Answer plan_concat_rows(const Planner& planner, const ConcatProblem& problem);
 
 namespace {
 
 constexpr Entry<MapProblem> map_list[] = {
-    {"copy", plan_copy}, {"transpose", plan_transpose},    {"records", plan_records},
-    {"map", plan_map},   {"composed", composed::plan_map},
+    {"copy", plan_copy},       {"transpose", plan_transpose},
+    {"records", plan_records}, {"quantized", plan_quantized},
+    {"map", plan_map},         {"composed", composed::plan_map},
 };
 
 constexpr Entry<ConcatProblem> concat_list[] = {
