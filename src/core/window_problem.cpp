@@ -149,6 +149,10 @@ std::int64_t most_row_taps(const Shape& shape) {
   return most_taps(shape[depth]) * most_taps(shape[height]);
 }
 
+std::int64_t most_taps(const Shape& shape) {
+  return most_row_taps(shape) * most_taps(shape[width]);
+}
+
 std::int64_t period(const Mapping& axis) {
   return (axis.backward ? axis.scale : axis.divisor) / std::gcd(axis.scale, axis.divisor);
 }

@@ -72,6 +72,7 @@ namespace window {
 std::int64_t span(const Mapping& axis, std::int64_t outputs);
 std::int64_t most_taps(const Mapping& axis);
 std::int64_t most_row_taps(const Shape& shape);
+std::int64_t most_taps(const Shape& shape);
 /// After how many outputs the taps repeat, away from the edges.
 std::int64_t period(const Mapping& axis);
 /// Whether the edges leave `count` outputs from `start` on with all their taps and weights.

@@ -25,27 +25,29 @@ class RawWindow final : public Routine {
         dst_(layout.epilogue.dst),
         pixel_(shape_[channels].outputs() * size_of(dst_.type)),
         streaming_(device.should_stream(bytes_moved(problem.tensors)) &&
-                   pixel_ % (copies ? PixelRow::least_pixel : cache_line) == 0) {}
+                   pixel_ % (copies ? PixelRow::least_pixel : cache_line) == 0),
+        rows_(shape_.output_count() / shape_.output_pitch(height)),
+        task_columns_(std::min(shape_[width].outputs(), most_columns)) {
+    // A task lists its columns, and is to outweigh that and its start.
+    const std::int64_t least =
+        divide_up((1 << 17) / (window::most_taps(shape_) + 2) + 1, task_columns_ * pixel_);
+    task_rows_ = std::max(least, rows_ * parts() / (4 * device.threads.count()));
+  }
 
   void run(const Call& call) const override {
-    const std::int64_t columns = shape_[width].outputs();
-    const std::int64_t rows = shape_.output_count() / shape_.output_pitch(height);
-    const std::int64_t taps = window::most_row_taps(shape_) * window::most_taps(shape_[width]);
-    const std::int64_t part = std::min(columns, most_columns);
-    const std::int64_t parts = divide_up(columns, part);
-    // A task lists its columns, and is to outweigh that and its start.
-    const std::int64_t least = divide_up((1 << 17) / (taps + 2) + 1, part * pixel_);
-    const std::int64_t each = std::max(least, rows * parts / (8 * device_.threads.count()));
-    const std::int64_t down = divide_up(rows, each);
-    device_.threads.run(parts * down, [&](std::int64_t task) {
-      const std::int64_t column = task / down * part;
-      const std::int64_t row = task % down * each;
-      run_rows(call, {row, std::min(each, rows - row)}, {column, std::min(part, columns - column)});
+    const std::int64_t down = divide_up(rows_, task_rows_);
+    device_.threads.run(parts() * down, [&](std::int64_t task) {
+      const std::int64_t column = task / down * task_columns_;
+      const std::int64_t row = task % down * task_rows_;
+      run_rows(call, {row, std::min(task_rows_, rows_ - row)},
+               {column, std::min(task_columns_, shape_[width].outputs() - column)});
     });
   }
 
  private:
   static constexpr std::int64_t most_columns = 512;
+
+  std::int64_t parts() const { return divide_up(shape_[width].outputs(), task_columns_); }
 
   void run_rows(const Call& call, window::Range rows, window::Range columns) const {
     const window::Mapping& across = shape_[width];
@@ -100,12 +102,18 @@ class RawWindow final : public Routine {
   Access dst_;
   std::int64_t pixel_;
   bool streaming_;
+  std::int64_t rows_;
+  std::int64_t task_columns_;
+  std::int64_t task_rows_;
 };
 
 PixelWork work_of(window::Fold fold, const window::Shape& shape) {
   if (fold == window::Fold::max) return PixelWork::largest;
   if (shape.divides()) return PixelWork::mean;
-  const auto has_one_tap = [](const window::Mapping& axis) { return axis.low == axis.high; };
+  const auto has_one_tap = [](const window::Mapping& axis) {
+    return axis.low == axis.high && axis.taps(0).count == 1 &&
+           axis.taps(axis.outputs() - 1).count == 1;
+  };
   return std::ranges::all_of(shape.axes, has_one_tap) ? PixelWork::copy : PixelWork::weighted_sum;
 }
 
@@ -123,7 +131,7 @@ Answer plan_raw_window(const Planner& planner, const WindowProblem& problem) {
     return "it needs 8 channels last, or 16 of bytes";
   }
   if (window::tap_count_obstacle(shape) != nullptr ||
-      window::most_row_taps(shape) * window::most_taps(shape[width]) > PixelRow::most_taps) {
+      window::most_taps(shape) > PixelRow::most_taps) {
     return "the window is too large";
   }
   if (window::is_indexed(problem.fold) ||

@@ -122,29 +122,55 @@ TREADLE_MATH void fold_vectors(const PixelRow& row, PixelRow::Column column, std
 
 template <class D, class Fold>
 HWY_NOINLINE void fold_pixels(const PixelRow& shared) {
-  constexpr std::int64_t size = hn::MaxLanes(D());
   const PixelRow row = shared;
   std::byte* out = row.out;
   for (const PixelRow::Column column : row.columns) {
-    std::int64_t at = 0;
-    for (; at + 4 * size <= row.pixel; at += 4 * size)
-      fold_vectors<D, Fold, 4>(row, column, at, out);
-    for (; at + 2 * size <= row.pixel; at += 2 * size)
-      fold_vectors<D, Fold, 2>(row, column, at, out);
-    // The last overlaps the one before.
-    for (; at < row.pixel; at += size)
-      fold_vectors<D, Fold, 1>(row, column, std::min(at, row.pixel - size), out);
+    for_each_group<4, hn::MaxLanes(D())>(
+        row.pixel, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
+          fold_vectors<D, Fold, decltype(vectors)::value>(row, column, at, out);
+        });
     out += row.pixel;
   }
 }
 
+/// Each output has one tap.
+template <class D, bool Streams>
+HWY_NOINLINE void copy_pixels(const PixelRow& shared) {
+  constexpr int size = hn::MaxLanes(D());
+  const PixelRow row = shared;
+  const auto* first = reinterpret_cast<const std::uint8_t*>(row.rows[0].start);
+  std::byte* out = row.out;
+  for (const PixelRow::Column& column : row.columns) {
+    const std::uint8_t* in = first + column.offset;
+    for_each_group<4, size>(row.pixel, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
+      constexpr int n = decltype(vectors)::value;
+      if constexpr (Streams) prefetch(in + at + prefetch_distance / 2, n * size);
+      unrolled<n>([&](int u) TREADLE_LAMBDA {
+        put(hn::LoadU(D(), in + at + u * size), out + at + u * size, Streams);
+      });
+    });
+    out += row.pixel;
+  }
+}
+
+using Wide = hn::ScalableTag<std::uint8_t>;
+using Narrow = hn::FixedTag<std::uint8_t, PixelRow::least_pixel>;
+
+bool is_wide(const PixelRow& row) {
+  constexpr std::int64_t size = hn::MaxLanes(Wide());
+  return row.streams ? row.pixel % size == 0 : row.pixel >= size;
+}
+
 template <template <class, auto> class Fold, auto Kind>
 void fold_row(const PixelRow& row) {
-  using Wide = hn::ScalableTag<std::uint8_t>;
-  using Narrow = hn::FixedTag<std::uint8_t, PixelRow::least_pixel>;
-  constexpr std::int64_t wide = hn::MaxLanes(Wide());
-  const bool is_wide = row.streams ? row.pixel % wide == 0 : row.pixel >= wide;
-  is_wide ? fold_pixels<Wide, Fold<Wide, Kind>>(row) : fold_pixels<Narrow, Fold<Narrow, Kind>>(row);
+  is_wide(row) ? fold_pixels<Wide, Fold<Wide, Kind>>(row)
+               : fold_pixels<Narrow, Fold<Narrow, Kind>>(row);
+}
+
+void copy_row(const PixelRow& row) {
+  if (is_wide(row))
+    return row.streams ? copy_pixels<Wide, true>(row) : copy_pixels<Wide, false>(row);
+  row.streams ? copy_pixels<Narrow, true>(row) : copy_pixels<Narrow, false>(row);
 }
 
 constexpr int summed_together = 4 * Real::lanes;
@@ -197,8 +223,7 @@ PixelFold fold_of(PixelWork work, std::int64_t channels) {
 }  // namespace
 
 PixelFold find_pixel_fold(PixelWork work, DType type, std::int64_t channels) {
-  // A copy is the largest of one tap's bytes.
-  if (work == PixelWork::copy) return fold_row<LargestByte, false>;
+  if (work == PixelWork::copy) return copy_row;
   switch (type) {
     case DType::u8: return fold_of<std::uint8_t>(work, channels);
     case DType::s8: return fold_of<std::int8_t>(work, channels);

@@ -40,16 +40,15 @@ TREADLE_MATH void with_count(std::int64_t count, const Visit& visit) {
 
 /// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or 1, that cover `size` elements.
 /// The last overlaps the one before, if there is one.
-template <int Most, class Visit>
-TREADLE_MATH void for_each_group(int size, const Visit& visit) {
-  constexpr int lanes = Real::lanes;
+template <int Most, int Lanes = Real::lanes, class Size, class Visit>
+TREADLE_MATH void for_each_group(Size size, const Visit& visit) {
   std::int64_t at = 0;
-  for (; at + Most * lanes <= size; at += Most * lanes) visit(Constant<Most>{}, at);
+  for (; at + Most * Lanes <= size; at += Most * Lanes) visit(Constant<Most>{}, at);
   if constexpr (Most > 2) {
-    for (; at + 2 * lanes <= size; at += 2 * lanes) visit(Constant<2>{}, at);
+    for (; at + 2 * Lanes <= size; at += 2 * Lanes) visit(Constant<2>{}, at);
   }
-  const std::int64_t last = std::max(size - lanes, 0);
-  for (; at < size; at += lanes) visit(Constant<1>{}, std::min(at, last));
+  const std::int64_t last = std::max<Size>(size - Lanes, 0);
+  for (; at < size; at += Lanes) visit(Constant<1>{}, std::min(at, last));
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

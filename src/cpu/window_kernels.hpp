@@ -140,8 +140,8 @@ struct WindowKernels {
   /// denominators.
   void (*fold_lanes)(window::Fold fold, const FoldJob& job, const LaneTable& columns,
                      LaneRows rows);
-  /// A sum that folds each input row along its lanes into `between`, just before the first row of
-  /// outputs reads it there. All vectors have as many taps, up to `LaneTable::most_early_taps`.
+  /// A sum that folds each of the input's `rows` along its lanes into `between`, where the rows of
+  /// outputs read it. All vectors have as many taps, up to `LaneTable::most_early_taps`.
   void (*fold_lanes_first)(const FoldJob& job, const LaneTable& columns, LaneRows rows,
                            float* between);
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.

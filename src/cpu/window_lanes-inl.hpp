@@ -11,11 +11,16 @@
 #include <utility>
 
 #include "cpu/window_folds-inl.hpp"
+#include "math/rounding_up.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 
 using Spread = LaneTable::Spread;
+
+inline constexpr int most_short_vectors = 5;
+/// Rows for each step of the lookahead.
+inline constexpr int short_rows_in_step = 16;
 
 /// Reads the lanes' inputs of one tap.
 template <Spread S>
@@ -163,11 +168,54 @@ HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneR
   }
 }
 
+/// Sums rows of N vectors, the last of which overlaps the one before.
+template <int N>
+HWY_NOINLINE void sum_short_rows(const FoldJob& shared, int size) {
+  const FoldJob job = shared;
+  const int last = std::max(size - lanes, 0);
+  const Tap* taps = job.rows->taps;
+  int left = 0;
+  for (const TapLine& row : job.rows->used()) {
+    if (left-- == 0) {
+      job.lookahead->step();
+      left = short_rows_in_step - 1;
+    }
+    Real sums[N];
+    unrolled<N>([&](int u) TREADLE_LAMBDA { sums[u] = job.initial; });
+    for (const Tap& tap : std::span(taps + row.first, row.count)) {
+      const float* in = job.in + tap.offset;
+      unrolled<N>([&](int u) TREADLE_LAMBDA {
+        sums[u] = multiply_add(Real::load(in + (u + 1 < N ? u * lanes : last)), tap.value, sums[u]);
+      });
+    }
+    float* out = job.out + row.place;
+    prefetch(job.coming + row.place, N * lanes);
+    unrolled<N>([&](int u) TREADLE_LAMBDA { sums[u].store(out + (u + 1 < N ? u * lanes : last)); });
+  }
+}
+
+/// For rows too short to repay a loop each: all are folded along their lanes, and then together.
+inline void fold_short_lanes_first(const FoldJob& job, const LaneTable& columns, LaneRows inputs,
+                                   float* between) {
+  job.lookahead->spread_over(columns.size + job.rows->size / short_rows_in_step);
+  FoldJob pass = job;
+  pass.divides = pass.streams = false;
+  pass.out = between;
+  fold_lanes<Fold::sum>(pass, columns, inputs);
+  pass.in = between;
+  pass.out = job.out;
+  with_count<most_short_vectors>(divide_up(inputs.out_pitch, lanes),
+                                 [&](auto vectors) TREADLE_LAMBDA {
+                                   sum_short_rows<decltype(vectors)::value>(pass, inputs.out_pitch);
+                                 });
+}
+
 /// It goes row by row, so that the memory's work on one overlaps the arithmetic of the next.
 template <Spread S, int Count>
 HWY_NOINLINE void fold_lanes_first(const FoldJob& shared, const LaneTable& columns, LaneRows extent,
                                    float* between) {
   FoldJob job = shared;
+  job.lookahead->spread_over(std::max(extent.count, 1));
   const float* in = std::exchange(job.in, between);
   job.divides = job.streams = false;
   const std::int64_t vectors = columns.size;

@@ -37,8 +37,7 @@ bool is_one_run(const window::Shape& shape, const Tile& tile) {
 
 /// So many outputs outweigh the start of a task.
 std::int64_t task_outputs(const window::Shape& shape) {
-  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[width]);
-  return divide_up(24576, taps + 2);
+  return divide_up(24576, window::most_taps(shape) + 2);
 }
 
 }  // namespace
@@ -485,8 +484,9 @@ void TileFolder::run(const float* in, float* out, const void* in_indices, float*
   }
   const LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
   if (plan_.lanes_first) {
-    lookahead_.spread_over(std::max(in_.count[planes] * in_.count[depth] * in_.count[height], 1));
-    return kernels.fold_lanes_first(job, lanes_, rows, half_folded_);
+    const int inputs = in_.count[planes] * in_.count[depth] * in_.count[height];
+    return kernels.fold_lanes_first(job, lanes_, {inputs, rows.in_pitch, rows.out_pitch},
+                                    half_folded_);
   }
   lookahead_.spread_over(lanes_.size);
   if (plan_.folds_rows_apart()) {
@@ -511,10 +511,11 @@ TileWalk::TileWalk(const CpuDevice& device, const FoldPlan& plan, const Tile& ti
       tiles_(window::tile_count(shape_, tile)) {
   for (int axis = 0; axis < dimensions; ++axis)
     counts_[axis] = window::tile_count(shape_, tile, axis);
-  // Each task lists its tables anew. A few for each thread still let one help another.
+  // Each task lists its tables anew. A few for each thread still let one help another, but only
+  // long ones repay moving their data to the helper's cache.
   const std::int64_t threads = threads_.count();
-  std::int64_t tasks =
-      std::min({tiles_, shape_.output_count() / task_outputs(shape_), 6 * threads});
+  const std::int64_t most = shape_.output_count() / task_outputs(shape_);
+  std::int64_t tasks = std::min({tiles_, most, std::clamp(most / 32, threads, 6 * threads)});
   if (!plan.wide) {
     // The lanes' table costs as much as a hundred rows, which only idle threads can spare.
     const std::int64_t rows = shape_.output_count() / tile.output_row_size();

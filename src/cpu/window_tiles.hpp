@@ -238,7 +238,7 @@ class TileWalk {
 template <class Visit>
 void for_each_output(const Threads& threads, const window::Shape& shape, const Visit& visit) {
   constexpr std::int64_t task_taps = 1 << 14;
-  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[window::width]);
+  const std::int64_t taps = window::most_taps(shape);
   const std::int64_t size = task_taps / std::clamp<std::int64_t>(taps, 1, task_taps);
   const std::int64_t count = shape.output_count();
   threads.run(divide_up(count, size), [&](std::int64_t task) {
