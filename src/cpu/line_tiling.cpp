@@ -16,8 +16,6 @@ constexpr Int tile_size = 4096;
 constexpr Int large_tile_size = 1 << 16;
 constexpr Int widest_vector = 16;
 constexpr Int enough_groups = 8;
-/// A split leaves a state for each line, so it has at least so many positions.
-constexpr Int least_split = 128;
 
 Form form_of(const LineProblem& problem, const LineLayout& layout) {
   const bool in_columns = layout.inner > 1;
@@ -32,6 +30,17 @@ Form form_of(const LineProblem& problem, const LineLayout& layout) {
   return in_columns && layout.inner < 12 ? Form::turned_to_rows : plain;
 }
 
+/// Whether columns are best shared out by whole rows, though they are few. In the cache, threads
+/// that write parts of the same rows take each other's lines, for which their prefetchers reach.
+bool shares_by_rows(const LineProblem& problem, const LineLayout& layout) {
+  if (layout.length < 96) return false;
+  if (problem.kind == LineKind::normalize && problem.formula.supplied_statistics) return true;
+  // Below that size, one thread is done before two have met twice.
+  const Int size = layout.length * layout.inner;
+  return (problem.kind == LineKind::normalize || problem.kind == LineKind::norm_gradient) &&
+         layout.outer == 1 && size >= 3 << 15 && size <= 1 << 20;
+}
+
 /// The size of equal parts of `whole` that are no larger than about `most`.
 Int even_part(Int whole, Int most, Int unit) {
   return std::min(whole, divide_up(divide_up(whole, divide_up(whole, most)), unit) * unit);
@@ -44,6 +53,9 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
   // A small problem still makes a few tasks.
   const Int task_size = std::clamp<Int>(lines() * length / 4, 1 << 14, 1 << 16);
   const bool keeps = problem.kind == LineKind::softmax && !problem.formula.log;
+  const bool by_rows = form == Form::columns && shares_by_rows(problem, layout);
+  // A split leaves a state for each line, so it has at least so many positions.
+  const Int least_split = by_rows ? 24 : 128;
   if (form == Form::turned_to_columns) {
     tile_positions = length;
     tile_lines =
@@ -51,14 +63,17 @@ LineTiling::LineTiling(const LineProblem& problem, const LineLayout& layout)
     blocks = divide_up(lines(), tile_lines);
   } else if (form == Form::columns) {
     // A vector of columns has a fixed cost in each tile, which this many positions repay.
-    const Int least = problem.kind == LineKind::normalize ? 32 : 8;
+    const bool has_moments =
+        problem.kind == LineKind::normalize && !problem.formula.supplied_statistics;
+    const Int least = has_moments ? 32 : 8;
     const bool whole_lines = length <= (keeps ? 512 : least);
     const Int depth = whole_lines ? length : least;
     Int width = std::clamp<Int>(2 * tile_size / depth, 128, 1024);
     if (!whole_lines) {
       // Whole rows come from memory twice as fast as parts of them, if splits give enough tasks.
       const Int splits = std::max<Int>(length / least_split, 1);
-      width = std::clamp<Int>(inner / divide_up(enough_groups, outer * splits), width, 2048);
+      const Int parts = divide_up(by_rows ? 2 : enough_groups, outer * splits);
+      width = std::clamp<Int>(inner / parts, width, 2048);
     }
     tile_lines = even_part(inner, width, widest_vector);
     tile_positions =

@@ -36,10 +36,10 @@ class LinesRoutine final : public Routine {
     if (!t_.is_shared()) {
       threads_.run(tasks, [&](std::int64_t task) { run_whole(job, task); });
     } else {
-      const std::int64_t chunks = divide_up(t_.targets(), chunk);
-      threads_.run(chunks, [&](std::int64_t i) { start_targets(job, i); });
+      for_each_chunk(1, [&](std::int64_t i) { start_targets(job, i); });
       if (job.sums) threads_.run(tasks, [&](std::int64_t task) { run_part(job, task, true); });
-      threads_.run(chunks, [&](std::int64_t i) { finish_targets(job, i); });
+      for_each_chunk(job.sums ? t_.members() * t_.splits() : 1,
+                     [&](std::int64_t i) { finish_targets(job, i); });
       if (applies_later()) {
         threads_.run(tasks, [&](std::int64_t task) { run_part(job, task, false); }, job.sums);
       }
@@ -82,6 +82,16 @@ class LinesRoutine final : public Routine {
   }
   LineArrays position_sums(const Call& call, std::int64_t group) const {
     return {call.scratch_at<float>(0) + 2 * group * position_pitch(), position_pitch()};
+  }
+
+  /// Shares out chunks of targets, of which each merges `parts`. A few aren't worth a thread.
+  template <class Visit>
+  void for_each_chunk(std::int64_t parts, const Visit& visit) const {
+    const std::int64_t chunks = divide_up(t_.targets(), chunk);
+    const std::int64_t each = divide_up(32, parts);
+    threads_.run(divide_up(chunks, each), [&](std::int64_t task) {
+      for (std::int64_t i = task * each; i < std::min(chunks, (task + 1) * each); ++i) visit(i);
+    });
   }
 
   template <class Visit>
