@@ -8,6 +8,7 @@ namespace treadle::detail::gpu {
 Answer plan_global_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_sliding_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_direct_window(const Planner& planner, const WindowProblem& problem);
+Answer plan_resampled_rows(const Planner& planner, const WindowProblem& problem);
 Answer plan_staged_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_general_window(const Planner& planner, const WindowProblem& problem);
 Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem);
@@ -17,9 +18,10 @@ Answer plan_general_lrn(const Planner& planner, const LrnProblem& problem);
 namespace {
 
 constexpr Entry<WindowProblem> window_list[] = {
-    {"global", plan_global_window},   {"sliding", plan_sliding_window},
-    {"direct", plan_direct_window},   {"staged", plan_staged_window},
-    {"general", plan_general_window}, {"composed", composed::plan_window},
+    {"global", plan_global_window},      {"sliding", plan_sliding_window},
+    {"direct", plan_direct_window},      {"rows", plan_resampled_rows},
+    {"staged", plan_staged_window},      {"general", plan_general_window},
+    {"composed", composed::plan_window},
 };
 constexpr Entry<LrnProblem> lrn_list[] = {
     {"short", plan_short_lrn},

@@ -98,7 +98,7 @@ bool folds_rows_first(const Shape& shape, Fold fold) {
 
 std::optional<Tile> choose_direct_tile(const Shape& shape, int unit, const DeviceFacts& facts) {
   // Several outputs for each thread pay for the lists of taps.
-  const std::int64_t taps = window::most_row_taps(shape) * window::most_taps(shape[width]);
+  const std::int64_t taps = window::most_taps(shape);
   const std::int64_t most_items = std::clamp<std::int64_t>(
       fair_share(shape, facts) / unit, usual_threads, (taps > 4 ? 4 : 8) * usual_threads);
   const auto fits = [&](const Tile& tile) {
@@ -131,28 +131,32 @@ std::optional<Tile> choose_lrn_tile(const Shape& shape, bool backward, const Dev
   });
 }
 
-ShortMapping::ShortMapping(const window::Mapping& axis)
-    : inputs(static_cast<int>(axis.inputs())),
-      outputs(static_cast<int>(axis.outputs())),
-      scale(static_cast<int>(axis.scale)),
-      divisor(static_cast<int>(axis.divisor)),
-      low(static_cast<int>(axis.low)),
-      high(static_cast<int>(axis.high)),
+template <class Int>
+PlainMapping<Int>::PlainMapping(const window::Mapping& axis)
+    : inputs(static_cast<Int>(axis.inputs())),
+      outputs(static_cast<Int>(axis.outputs())),
+      scale(static_cast<Int>(axis.scale)),
+      divisor(static_cast<Int>(axis.divisor)),
+      low(static_cast<Int>(axis.low)),
+      high(static_cast<Int>(axis.high)),
       number_pitch(axis.number_pitch),
-      last_position(static_cast<int>((axis.src_size - 1) * axis.divisor)),
+      last_position(static_cast<Int>((axis.src_size - 1) * axis.divisor)),
       reciprocal(1 / static_cast<float>(axis.divisor)),
       is_linear(axis.weighting == window::Weighting::linear) {
   step = axis.backward ? divisor : scale;
   per = axis.backward ? scale : divisor;
   first = axis.backward ? scale - 1 - high : low;
   last = axis.backward ? divisor - 1 - low : high;
-  bias = static_cast<int>(divide_up(std::max({-first, -last, 0}), per));
+  bias = static_cast<Int>(divide_up(std::max<Int>({-first, -last, 0}), per));
   first += bias * per;
   last += bias * per;
   const bool padded = axis.weighting == window::Weighting::mean_with_padding;
   counted_first = padded ? low : 0;
-  counted_last = static_cast<int>(padded ? axis.padded_end : axis.src_size) - 1;
+  counted_last = static_cast<Int>(padded ? axis.padded_end : axis.src_size) - 1;
 }
+
+template struct PlainMapping<int>;
+template struct PlainMapping<std::int64_t>;
 
 const char* SlidingTiling::obstacle(const Shape& shape) {
   if (!shape[depth].is_identity()) return "the window has three axes";

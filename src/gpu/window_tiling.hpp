@@ -93,33 +93,35 @@ inline int lrn_arrays(bool backward) { return backward ? 4 : 3; }
 std::optional<window::Tile> choose_lrn_tile(const window::Shape& shape, bool backward,
                                             const DeviceFacts& facts);
 
-/// A `Mapping` without dilation, whose arithmetic fits an int.
-struct ShortMapping {
-  ShortMapping() = default;
-  explicit ShortMapping(const window::Mapping& axis);
+/// A `Mapping` without dilation, whose arithmetic fits an `Int`.
+template <class Int>
+struct PlainMapping {
+  PlainMapping() = default;
+  explicit PlainMapping(const window::Mapping& axis);
 
   // In the pass's own direction, output o reads from (step * o + first) / per - bias to the same
   // with `last`. The bias keeps what is divided from being negative.
-  int step;
-  int first;
-  int last;
-  Divisor<int> per;
-  int bias;
-  int inputs;
-  int outputs;
+  Int step;
+  Int first;
+  Int last;
+  Divisor<Int> per;
+  Int bias;
+  Int inputs;
+  Int outputs;
 
   // The forward pass's.
-  int scale;
-  int divisor;
-  int low;
-  int high;
+  Int scale;
+  Int divisor;
+  Int low;
+  Int high;
   int number_pitch;
-  int counted_first;  ///< The positions that a mean counts.
-  int counted_last;
-  int last_position;  ///< Times `divisor`.
+  Int counted_first;  ///< The positions that a mean counts.
+  Int counted_last;
+  Int last_position;  ///< Times `divisor`.
   float reciprocal;   ///< Of `divisor`.
   bool is_linear;
 };
+using ShortMapping = PlainMapping<int>;
 
 /// Threads that walk down columns. An item is a column of a plane, with `lanes` of its channels.
 struct SlidingTiling {
