@@ -38,12 +38,15 @@ TREADLE_MATH void with_count(std::int64_t count, const Visit& visit) {
   visit(Constant<Most>{});
 }
 
-/// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or 1, that cover `size` elements.
-/// The last overlaps the one before, if there is one.
+/// Calls `visit(Constant<N>, at)` for groups of N vectors, `Most` or a lower power of two, that
+/// cover `size` elements. The last overlaps the one before, if there is one.
 template <int Most, int Lanes = Real::lanes, class Size, class Visit>
 TREADLE_MATH void for_each_group(Size size, const Visit& visit) {
   std::int64_t at = 0;
   for (; at + Most * Lanes <= size; at += Most * Lanes) visit(Constant<Most>{}, at);
+  if constexpr (Most > 4) {
+    for (; at + 4 * Lanes <= size; at += 4 * Lanes) visit(Constant<4>{}, at);
+  }
   if constexpr (Most > 2) {
     for (; at + 2 * Lanes <= size; at += 2 * Lanes) visit(Constant<2>{}, at);
   }

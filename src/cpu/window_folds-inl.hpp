@@ -12,6 +12,7 @@
 #include "cpu/activations-inl.hpp"
 #include "cpu/unrolled-inl.hpp"
 #include "cpu/window_kernels.hpp"
+#include "math/rounding_up.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -229,6 +230,16 @@ TREADLE_MATH bool max_of_threes(const FoldJob& job, std::span<const Tap> outer,
   return true;
 }
 
+/// Asks for the columns that a later output of the row is the first to read. Loops that take a few
+/// vectors of each of many taps jump about too much for the processor to foresee them.
+template <int N, class T>
+TREADLE_MATH void ask_for_columns(const T* later, std::span<const Tap> down,
+                                  std::span<const Tap> fresh) {
+  for (const Tap& row : down) {
+    for (const Tap& column : fresh) prefetch(later + row.offset + column.offset, N * lanes);
+  }
+}
+
 template <Fold F, class Index = float>
 HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> outer,
                            std::span<const Tap> inner, int size, std::int64_t place,
@@ -237,6 +248,14 @@ HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> outer,
   const bool by_threes = F == Fold::max && lanes > 4 && inner.size() == 3;
   const float* threes[3] = {};
   for (int k = 0; by_threes && k < 3; ++k) threes[k] = job.in + inner[k].offset;
+  const std::span<const Tap> down = F == Fold::max ? inner : outer;
+  std::span<const Tap> fresh;
+  std::int64_t lead = 0;
+  if (!job.reads_cache && repeats.in_step > 0) {
+    fresh = F == Fold::max ? outer : inner;
+    while (fresh.front().offset + repeats.in_step <= fresh.back().offset) fresh = fresh.subspan(1);
+    lead = round_up(prefetch_distance / 4, repeats.in_step);
+  }
   const auto fold = [&](auto most, auto by_row) TREADLE_LAMBDA {
     for (std::int64_t i = 0, start = 0; i < repeats.count;
          ++i, start += repeats.in_step, place += repeats.out_step) {
@@ -244,6 +263,11 @@ HWY_NOINLINE void fold_any(const FoldJob& shared, std::span<const Tap> outer,
           size, [&](auto vectors, std::int64_t at) TREADLE_LAMBDA {
             constexpr int N = decltype(vectors)::value;
             if (by_threes && max_of_threes<N>(job, outer, threes, start + at, place + at)) return;
+            if (lead != 0) {
+              ask_for_columns<N>(job.in + start + at + lead, down, fresh);
+              if constexpr (F == Fold::select)
+                ask_for_columns<N>(saved_at<F, Index>(job, start + at + lead), down, fresh);
+            }
             fold_many<F, N, decltype(by_row)::value, Index>(job, outer, inner, start + at,
                                                             place + at, denominator);
           });
