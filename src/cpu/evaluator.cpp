@@ -99,6 +99,15 @@ bool has_planes(const Program& program) {
          axes[1].stride == 1;
 }
 
+/// Whether a dense tensor meets the same row of values several times in turn.
+bool has_row(const Program& program) {
+  const auto axes = program.axes_of(program.steps[1].operand);
+  return program.is_dense(program.dst) && program.is_dense(program.steps[0].operand) &&
+         axes.size() > 1 && axes[0].stride == 1 && axes[0].size >= Pointwise::Row::least_size &&
+         axes[0].size <= Pointwise::Row::most_size && axes[1].stride == 0 &&
+         axes[0].size * axes[1].size >= block_size;
+}
+
 }  // namespace
 
 OffsetTable::OffsetTable(std::span<const Axis> axes) {
@@ -127,6 +136,7 @@ Evaluator<Real>::Evaluator(const CpuDevice& device, Program program, bool stream
       streaming_(streaming) {
   if constexpr (std::is_same_v<Real, float>) pointwise_ = {device.target, program_};
   has_planes_ = pointwise_.with_planes != nullptr && has_planes(program_);
+  has_row_ = pointwise_.with_row != nullptr && has_row(program_);
   steps_.reserve(program_.steps.size());
   for (const Step& step : program_.steps) {
     StepKernels kernels{.apply = kernels_.apply(step)};
@@ -289,8 +299,9 @@ bool Evaluator<Real>::needs_no_blocks() const {
     return !step.has_operand() ||
            (program_.is_dense(step.operand) && step.operand.type == program_.dst.type);
   };
-  return has_planes_ || (pointwise_.alike != nullptr && program_.is_dense(program_.dst) &&
-                         std::ranges::all_of(program_.steps, is_plain));
+  return has_planes_ || has_row_ ||
+         (pointwise_.alike != nullptr && program_.is_dense(program_.dst) &&
+          std::ranges::all_of(program_.steps, is_plain));
 }
 
 template <class Real>
@@ -311,6 +322,26 @@ void Evaluator<Real>::run_planes(const Call& call, std::int64_t index, std::int6
     pointwise_.with_planes(pointwise_, contiguous(call, program_.steps[0].operand, index, 1),
                            &values, contiguous(call, program_.dst, index, 1), stop - index,
                            streaming_);
+    index = stop;
+  }
+}
+
+template <class Real>
+void Evaluator<Real>::run_rows(const Call& call, std::int64_t index, std::int64_t count) const {
+  using Row = Pointwise::Row;
+  const Access& y = program_.steps[1].operand;
+  const auto axes = program_.axes_of(y);
+  const std::int64_t size = axes[0].size;
+  const std::int64_t stretch = size * axes[1].size;
+  alignas(cache_line) float values[Row::most_size + granule];
+  for (const std::int64_t end = index + count; index < end;) {
+    const std::int64_t start = index / stretch * stretch;
+    const std::int64_t stop = std::min(end, start + stretch);
+    map_.narrow.load(y.type)(contiguous(call, y, start, size), values, size);
+    std::copy_n(values, Row::least_size, values + size);
+    const Row row{values, size, index % size};
+    pointwise_.with_row(pointwise_, contiguous(call, program_.steps[0].operand, index, 1), &row,
+                        contiguous(call, program_.dst, index, 1), stop - index, streaming_);
     index = stop;
   }
 }
@@ -346,6 +377,7 @@ void Evaluator<Real>::run(const Call& call, std::int64_t index, std::int64_t cou
   }
 
   if (has_planes_ && staged_step < 0) return run_planes(call, index, count);
+  if (has_row_ && staged_step < 0) return run_rows(call, index, count);
 
   // A register points to its buffer, or straight into a tensor.
   BlockBuffer<Real> buffers[3];

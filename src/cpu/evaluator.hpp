@@ -87,6 +87,7 @@ class Evaluator {
   bool run_pointwise(const Call& call, std::int64_t index, std::int64_t count, const Real* staged,
                      Real* buffer) const;
   void run_planes(const Call& call, std::int64_t index, std::int64_t count) const;
+  void run_rows(const Call& call, std::int64_t index, std::int64_t count) const;
   void store(const Call& call, const Real* x, std::int64_t index, std::int64_t count) const;
 
   const MapKernels& map_;
@@ -97,6 +98,7 @@ class Evaluator {
   bool streaming_;
   Pointwise pointwise_;
   bool has_planes_ = false;  // Its y can be given as `Pointwise::Planes`.
+  bool has_row_ = false;     // Or as a `Pointwise::Row`.
   /// The last step and the store in one loop, so that reads and writes overlap. May be null.
   typename BlockKernels<Real>::Apply last_streaming_ = nullptr;
 };

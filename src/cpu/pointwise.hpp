@@ -26,6 +26,15 @@ struct Pointwise {
     std::int64_t size;
     std::int64_t first_size;  ///< What is left of the first.
   };
+  /// A y that is the same for each row of x, as a channel's is with channels last.
+  struct Row {
+    static constexpr int least_size = 16;
+    static constexpr int most_size = 4096;
+
+    const float* values;  ///< The first `least_size` come again at the end.
+    std::int64_t size;
+    std::int64_t first;  ///< The one that meets x's first element.
+  };
   using Kernel = void (*)(const Pointwise& formula, const void* x, const void* y, void* dst,
                           std::int64_t count, bool streaming);
 
@@ -37,10 +46,11 @@ struct Pointwise {
   FusedActivation activation;
   float of_x = 1;
   float of_y = 1;
-  /// For a y of x's type, of floats, and of `Planes`. Null if there is no such loop.
+  /// For a y of x's type, of floats, of `Planes` and of a `Row`. Null if there is no such loop.
   Kernel alike = nullptr;
   Kernel with_floats = nullptr;
   Kernel with_planes = nullptr;
+  Kernel with_row = nullptr;
 };
 
 }  // namespace treadle::detail::cpu

@@ -73,6 +73,23 @@ class Operand<Pointwise::Planes> {
   std::int64_t end_;  // Of the plane that has `value_`.
 };
 
+template <>
+class Operand<Pointwise::Row> {
+ public:
+  TREADLE_MATH explicit Operand(const void* data)
+      : row_(*static_cast<const Pointwise::Row*>(data)), start_(-row_.first) {}
+
+  template <class Read>
+  TREADLE_MATH Real next(std::int64_t i, Read) {
+    if (i - start_ >= row_.size) start_ += row_.size;
+    return Real::load(row_.values + (i - start_));
+  }
+
+ private:
+  Pointwise::Row row_;
+  std::int64_t start_;  // Of the row of x that was met last.
+};
+
 template <Form F, Kind K, class T, class Y = T>
 void run_pointwise(const Pointwise& formula, const void* x_data, const void* y_data, void* dst,
                    std::int64_t count, bool streaming) {
@@ -175,6 +192,7 @@ void choose_pointwise(Pointwise& p, DType type) {
       p.alike = binary_kernel<T, T>(p.form, kind);
       p.with_floats = binary_kernel<T, float>(p.form, kind);
       p.with_planes = binary_kernel<T, Pointwise::Planes>(p.form, kind);
+      p.with_row = binary_kernel<T, Pointwise::Row>(p.form, kind);
     } else {
       p.alike = unary_kernel<Form::gradient, T>(kind);
     }
