@@ -4,7 +4,6 @@
 
 #include "core/map_problem.hpp"
 #include "cpu/evaluator.hpp"
-#include "cpu/transpose_kernels.hpp"
 #include "cpu/transposed_tiles.hpp"
 
 namespace treadle::detail::cpu {
@@ -262,28 +261,6 @@ class CopyRoutine final : public Routine {
   bool streaming_;
 };
 
-template <class T, class Transpose>
-Answer transposing(const CpuDevice& device, const Program& pass, const Transposition& turn,
-                   Transpose transpose, bool streaming) {
-  return routine_of([=, &device](const Call& call) {
-    const TransposedTiles tiles(pass, turn, sizeof(T) == 2 ? 256 : 64);
-    auto* dst = reinterpret_cast<T*>(call.locate(pass.dst));
-    device.threads.run(tiles.tasks(), [&](std::int64_t task) {
-      const auto storage = std::make_unique_for_overwrite<T[]>(tiles.room());
-      T* tile = align_to_line(storage.get());
-      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
-        transpose(reinterpret_cast<const T*>(src), turn.column_stride, tile, tiles.pitch(), rows,
-                  columns);
-      };
-      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
-        (streaming ? device.map.stream_copy : plain_copy)(dst + start, tile + place,
-                                                          length * sizeof(T));
-      });
-      if (streaming) device.map.fence();
-    });
-  });
-}
-
 }  // namespace
 
 Answer plan_copy(const Planner& planner, const MapProblem& problem) {
@@ -298,62 +275,6 @@ Answer plan_copy(const Planner& planner, const MapProblem& problem) {
     }
   }
   return std::make_unique<CopyRoutine>(device_of(planner), problem);
-}
-
-// Elements that are only copied need no evaluator. Those of 16 bits need not be widened either,
-// which halves a tile and its shuffles.
-Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
-  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits ||
-      (size_of(problem.passes[0].dst.type) != 2 && size_of(problem.passes[0].dst.type) != 4)) {
-    return "it is not a plain copy of 16-bit or 32-bit elements in whole blocks";
-  }
-  const Program& pass = problem.passes[0];
-  const Transposition turn = find_transposition(pass);
-  if (turn.step < 0 || turn.rows < 16 || turn.columns < 16 || !pass.is_dense(pass.dst)) {
-    return "it does not transpose 16 by 16 elements or more into a dense tensor";
-  }
-  const CpuDevice& device = device_of(planner);
-  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
-  if (size_of(pass.dst.type) == 2) {
-    return transposing<std::uint16_t>(device, pass, turn, short_transpose(device.target),
-                                      streaming);
-  }
-  return transposing<float>(device, pass, turn, device.map.narrow.transpose(DType::f32), streaming);
-}
-
-// A shuffle of a few channels that are last moves bytes within a vector or a few.
-Answer plan_records(const Planner& planner, const MapProblem& problem) {
-  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits) {
-    return "it is not a plain copy of whole blocks";
-  }
-  const Program& pass = problem.passes[0];
-  const auto axes = pass.axes_of(pass.steps[0].operand);
-  const int size = size_of(pass.dst.type);
-  if (!pass.is_dense(pass.dst) || axes.size() != 3 || axes[1].stride != 1 ||
-      axes[0].stride != axes[1].size || axes[2].stride != axes[0].size * axes[1].size ||
-      axes[2].stride * size > RecordOrder::longest) {
-    return "it does not transpose dense planes of up to 64 bytes";
-  }
-  const CpuDevice& device = device_of(planner);
-  const RecordPermute permute = record_permute(device.target);
-  if (permute == nullptr) return "this instruction set can't shuffle bytes";
-  // The smallest planes share a vector.
-  const std::int64_t plane = axes[2].stride * size;
-  RecordOrder order{.size = static_cast<int>(std::max<std::int64_t>(16 / plane, 1) * plane)};
-  for (int i = 0; i < order.size; ++i) {
-    const std::int64_t element = i % plane / size;
-    const std::int64_t source = element % axes[0].size * axes[0].stride + element / axes[0].size;
-    order.sources[i] = static_cast<std::uint8_t>(i + (source - element) * size);
-  }
-  return routine_of([&device, src = pass.steps[0].operand, dst = pass.dst, order, permute,
-                     bytes = pass.count * size](const Call& call) {
-    const std::int64_t length = 4 * task_work / order.size * order.size;
-    device.threads.run(divide_up(bytes, length), [&](std::int64_t task) {
-      const std::int64_t first = task * length;
-      permute(order, call.locate(src) + first, call.locate(dst) + first,
-              std::min(length, bytes - first));
-    });
-  });
 }
 
 Answer plan_map(const Planner& planner, const MapProblem& problem) {

@@ -6,7 +6,8 @@
 
 #include <algorithm>
 
-#include "cpu/simd-inl.hpp"
+#include "cpu/memory_kernels-inl.hpp"
+#include "cpu/unrolled-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -52,6 +53,58 @@ void transpose_shorts(const std::uint16_t* src, std::int64_t stride, std::uint16
         if (lanes > side)
           hn::StoreU(hn::ExtractBlock<lanes / side - 1>(lines[3][k]), block, to + side * pitch);
       }
+    }
+  }
+}
+
+/// Of a square with a vector's lanes on each side. It asks for the one beside it.
+TREADLE_MATH void transpose_square(const float* from, std::int64_t stride, float* out,
+                                   std::int64_t pitch) {
+  constexpr int quads = Real::lanes / 4;
+  const FloatTag tag;
+  Real lines[quads][4];
+  unrolled<quads>([&](int q) TREADLE_LAMBDA {
+    unrolled<4>([&](int k) TREADLE_LAMBDA {
+      lines[q][k] = Real::load(from);
+      prefetch(from + least_square * stride, 1);
+      from += stride;
+    });
+    transpose_quads(lines[q]);
+  });
+  unrolled<4>([&](int k) TREADLE_LAMBDA {
+    const auto store = [&](int quad, Real line) TREADLE_LAMBDA {
+      float* to = out + (4 * quad + k) * pitch;
+      prefetch(to + least_square, 1);
+      line.store(to);
+    };
+    if constexpr (quads == 1) {
+      store(0, lines[0][k]);
+    } else {
+      const Real even = hn::InterleaveEvenBlocks(tag, lines[0][k].v, lines[1][k].v);
+      const Real odd = hn::InterleaveOddBlocks(tag, lines[0][k].v, lines[1][k].v);
+      if constexpr (quads == 2) {
+        store(0, even);
+        store(1, odd);
+      } else {
+        const auto later_even = hn::InterleaveEvenBlocks(tag, lines[2][k].v, lines[3][k].v);
+        const auto later_odd = hn::InterleaveOddBlocks(tag, lines[2][k].v, lines[3][k].v);
+        store(0, hn::ConcatLowerLower(tag, later_even, even.v));
+        store(1, hn::ConcatLowerLower(tag, later_odd, odd.v));
+        store(2, hn::ConcatUpperUpper(tag, later_even, even.v));
+        store(3, hn::ConcatUpperUpper(tag, later_odd, odd.v));
+      }
+    }
+  });
+}
+
+void transpose_squares(const float* src, std::int64_t stride, float* out, std::int64_t pitch,
+                       std::int64_t rows, std::int64_t columns) {
+  // The last square of each direction overlaps the one before.
+  for (std::int64_t j = 0; j < columns; j += Real::lanes) {
+    const std::int64_t column = std::min(j, columns - Real::lanes);
+    for (std::int64_t i = 0; i < rows; i += Real::lanes) {
+      const std::int64_t row = std::min(i, rows - Real::lanes);
+      transpose_square(src + column * stride + row, stride, out + row * pitch + column, pitch);
     }
   }
 }
@@ -109,6 +162,10 @@ namespace treadle::detail::cpu {
 
 ShortTranspose short_transpose(std::int64_t target) {
   return TREADLE_FOR_TARGET(target, transpose_shorts);
+}
+
+SquareTranspose square_transpose(std::int64_t target) {
+  return TREADLE_FOR_TARGET(target, transpose_squares);
 }
 
 RecordPermute record_permute(std::int64_t target) {

@@ -13,6 +13,14 @@ using ShortTranspose = void (*)(const std::uint16_t* src, std::int64_t stride, s
 /// `target` is one of Highway's.
 ShortTranspose short_transpose(std::int64_t target);
 
+/// The same for 32-bit elements, in whole vectors, so that `out` can be a tensor beyond the
+/// first-level cache. Both sides are at least `least_square`.
+using SquareTranspose = void (*)(const float* src, std::int64_t stride, float* out,
+                                 std::int64_t pitch, std::int64_t rows, std::int64_t columns);
+inline constexpr int least_square = 16;
+
+SquareTranspose square_transpose(std::int64_t target);
+
 /// Records of up to 64 bytes, whose bytes all move alike.
 struct RecordOrder {
   static constexpr int longest = 64;

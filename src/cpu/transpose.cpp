@@ -1,0 +1,134 @@
+// Copies that transpose, with no evaluator.
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "core/map_problem.hpp"
+#include "cpu/transpose_kernels.hpp"
+#include "cpu/transposed_tiles.hpp"
+
+namespace treadle::detail::cpu {
+namespace {
+
+template <class T, class Transpose>
+Answer through_tiles(const CpuDevice& device, const Program& pass, const Transposition& turn,
+                     Transpose transpose, bool streaming) {
+  return routine_of([=, &device](const Call& call) {
+    const TransposedTiles tiles(pass, turn, sizeof(T) == 2 ? 256 : 64);
+    auto* dst = reinterpret_cast<T*>(call.locate(pass.dst));
+    device.threads.run(tiles.tasks(), [&](std::int64_t task) {
+      const auto storage = std::make_unique_for_overwrite<T[]>(tiles.room());
+      T* tile = align_to_line(storage.get());
+      const auto read = [&](const std::byte* src, std::int64_t rows, std::int64_t columns) {
+        transpose(reinterpret_cast<const T*>(src), turn.column_stride, tile, tiles.pitch(), rows,
+                  columns);
+      };
+      tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
+        if (streaming) return device.map.stream_copy(dst + start, tile + place, length * sizeof(T));
+        std::memcpy(dst + start, tile + place, length * sizeof(T));
+      });
+      if (streaming) device.map.fence();
+    });
+  });
+}
+
+/// Parts of an axis, of which the last also takes what is left.
+struct Parts {
+  std::int64_t count() const { return std::max<std::int64_t>(size / each, 1); }
+  std::int64_t length(std::int64_t part) const {
+    return part + 1 < count() ? each : size - part * each;
+  }
+
+  std::int64_t size;
+  std::int64_t each;
+};
+
+Answer without_tiles(const CpuDevice& device, const Program& pass, const Transposition& turn) {
+  return routine_of([=, &device, transpose = square_transpose(device.target)](const Call& call) {
+    const Parts down{turn.rows, 2 * least_square};
+    const Parts across{turn.columns, 16 * least_square};
+    const std::int64_t pitch = turn.columns * turn.middle;
+    const std::int64_t parts =
+        pass.count / turn.columns / turn.rows * across.count() * down.count();
+    const std::int64_t batch = divide_up(1 << 13, down.length(0) * across.length(0));
+    const Access& operand = pass.steps[0].operand;
+    const auto* src = reinterpret_cast<const float*>(call.locate(operand));
+    auto* dst = reinterpret_cast<float*>(call.locate(pass.dst));
+    device.threads.run(divide_up(parts, batch), [&](std::int64_t task) {
+      for (std::int64_t i = task * batch; i < std::min(parts, (task + 1) * batch); ++i) {
+        const std::int64_t column = i % across.count();
+        const std::int64_t middle = i / across.count() % turn.middle;
+        const std::int64_t band = i / across.count() / turn.middle;
+        const std::int64_t row = band % down.count();
+        const std::int64_t corner = (band / down.count() * turn.rows + row * down.each) * pitch +
+                                    middle * turn.columns + column * across.each;
+        transpose(src + Cursor(pass.axes_of(operand), corner).offset(), turn.column_stride,
+                  dst + corner, pitch, down.length(row), across.length(column));
+      }
+    });
+  });
+}
+
+}  // namespace
+
+// Elements of 16 bits are not widened, which halves a tile and its shuffles.
+Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
+  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits ||
+      (size_of(problem.passes[0].dst.type) != 2 && size_of(problem.passes[0].dst.type) != 4)) {
+    return "it is not a plain copy of 16-bit or 32-bit elements in whole blocks";
+  }
+  const Program& pass = problem.passes[0];
+  const Transposition turn = find_transposition(pass);
+  if (turn.step < 0 || std::min(turn.rows, turn.columns) < least_square ||
+      !pass.is_dense(pass.dst)) {
+    return "it does not transpose 16 by 16 elements or more into a dense tensor";
+  }
+  const CpuDevice& device = device_of(planner);
+  const bool streaming = device.should_stream(bytes_moved(problem.tensors));
+  if (size_of(pass.dst.type) == 2) {
+    return through_tiles<std::uint16_t>(device, pass, turn, short_transpose(device.target),
+                                        streaming);
+  }
+  // Rows that lie a multiple of 2 KiB apart would crowd a few of the cache's sets.
+  if (!streaming && turn.columns * turn.middle % 512 != 0) return without_tiles(device, pass, turn);
+  return through_tiles<float>(device, pass, turn, device.map.narrow.transpose(DType::f32),
+                              streaming);
+}
+
+// A shuffle of a few channels that are last moves bytes within a vector or a few.
+Answer plan_records(const Planner& planner, const MapProblem& problem) {
+  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits) {
+    return "it is not a plain copy of whole blocks";
+  }
+  const Program& pass = problem.passes[0];
+  const auto axes = pass.axes_of(pass.steps[0].operand);
+  const int size = size_of(pass.dst.type);
+  if (!pass.is_dense(pass.dst) || axes.size() != 3 || axes[1].stride != 1 ||
+      axes[0].stride != axes[1].size || axes[2].stride != axes[0].size * axes[1].size ||
+      axes[2].stride * size > RecordOrder::longest) {
+    return "it does not transpose dense planes of up to 64 bytes";
+  }
+  const CpuDevice& device = device_of(planner);
+  const RecordPermute permute = record_permute(device.target);
+  if (permute == nullptr) return "this instruction set can't shuffle bytes";
+  // The smallest planes share a vector.
+  const std::int64_t plane = axes[2].stride * size;
+  RecordOrder order{.size = static_cast<int>(std::max<std::int64_t>(16 / plane, 1) * plane)};
+  for (int i = 0; i < order.size; ++i) {
+    const std::int64_t element = i % plane / size;
+    const std::int64_t source = element % axes[0].size * axes[0].stride + element / axes[0].size;
+    order.sources[i] = static_cast<std::uint8_t>(i + (source - element) * size);
+  }
+  return routine_of([&device, src = pass.steps[0].operand, dst = pass.dst, order, permute,
+                     bytes = pass.count * size](const Call& call) {
+    const std::int64_t length = (1 << 17) / order.size * order.size;
+    device.threads.run(divide_up(bytes, length), [&](std::int64_t task) {
+      const std::int64_t first = task * length;
+      permute(order, call.locate(src) + first, call.locate(dst) + first,
+              std::min(length, bytes - first));
+    });
+  });
+}
+
+}  // namespace treadle::detail::cpu
