@@ -1,10 +1,9 @@
 // Resampling of a few long rows, as of sound. They would not repay a table of their lanes.
 
 #include <algorithm>
-#include <array>
 #include <limits>
-#include <span>
 
+#include "cpu/window_row_kernels.hpp"
 #include "cpu/window_tiles.hpp"
 
 namespace treadle::detail::cpu {
@@ -13,59 +12,16 @@ namespace {
 using window::Box;
 using enum window::Dimension;
 
-constexpr int most_columns = 1024;
-constexpr int most_channels = 4;
+constexpr int most_columns = RowPlaces::most_columns;
+constexpr int most_channels = RowPlaces::most_channels;
 /// Inputs for each output, so that those of a part of a row fit a buffer.
 constexpr int most_shrinking = large_tile / most_columns / most_channels - 1;
-
-/// An output lies at an input, or a `remainder` of the mapping's divisor past it.
-struct Place {
-  int input;
-  int remainder;
-  float near;  // The weights of that input and the next.
-  float far;
-};
-
-void find_places(const window::Mapping& along, std::int64_t first_output, std::int64_t first_input,
-                 std::span<Place> places) {
-  const std::int64_t divisor = along.divisor;
-  const std::int64_t whole_step = along.scale / divisor;
-  const std::int64_t part_step = along.scale % divisor;
-  const std::int64_t last = along.src_size - 1;
-  const std::uint64_t with_two_taps = along.weighting == window::Weighting::linear ? last : 0;
-  const std::int64_t exact = along.scale * first_output + along.low;
-  std::int64_t whole = window::divide_down(exact, divisor);
-  std::int64_t part = exact - whole * divisor;
-  for (Place& place : places) {
-    place.input = static_cast<int>(std::clamp<std::int64_t>(whole, 0, last) - first_input);
-    place.remainder = 0;
-    if (static_cast<std::uint64_t>(whole) < with_two_taps) {
-      place.remainder = static_cast<int>(part);
-      place.near = static_cast<float>(divisor - part) / static_cast<float>(divisor);
-      place.far = static_cast<float>(part) / static_cast<float>(divisor);
-    }
-    // Without a branch, which no processor could foresee.
-    const std::int64_t stays = (part + part_step - divisor) >> 63;
-    part += part_step - divisor + (divisor & stays);
-    whole += whole_step + 1 + stays;
-  }
-}
-
-template <int Channels>
-void resample(std::span<const Place> places, const float* in, float initial, float* out) {
-  for (const Place& place : places) {
-    const float* x = in + place.input * Channels;
-    for (int c = 0; c < Channels; ++c) {
-      *out++ =
-          initial + (place.remainder == 0 ? x[c] : x[c] * place.near + x[c + Channels] * place.far);
-    }
-  }
-}
 
 class ResampledRows final : public Routine {
  public:
   ResampledRows(const CpuDevice& device, const WindowProblem& problem, WindowLayout layout)
       : device_(device),
+        kernels_(row_kernels(device.target)),
         shape_(layout.shape),
         initial_(problem.initial),
         src_(problem.access(problem.src)),
@@ -82,25 +38,24 @@ class ResampledRows final : public Routine {
 
  private:
   void run_part(const Call& call, std::int64_t part) const {
-    constexpr std::array loops{&resample<1>, &resample<2>, &resample<3>, &resample<most_channels>};
     const BoxReader src = input_reader(device_, call, src_, shape_);
     auto& buffers = TileMemory::take().buffers;
     Box out{.start = {}, .count = {1, 1, 1, 1, static_cast<int>(shape_[channels].outputs())}};
     out.place(shape_, width, part, most_columns);
     Box in = out;
     in.cover(shape_, width, out);
-    Place all[most_columns];
-    const std::span<Place> places(all, out.count[width]);
-    find_places(shape_[width], out.start[width], in.start[width], places);
+    RowPlaces places;
+    kernels_.find_places(shape_[width], in, out, places);
     for (; out.start[planes] < shape_[planes].outputs(); in.start[planes] = ++out.start[planes]) {
       float* const target = dst_.target(call, out);
-      loops[out.count[channels] - 1](places, src.read(in, buffers[0].values), initial_,
-                                     target != nullptr ? target : buffers[1].values);
+      kernels_.resample(places, src.read(in, buffers[0].values), initial_,
+                        target != nullptr ? target : buffers[1].values);
       if (target == nullptr) dst_.write(call, out, buffers[1].values);
     }
   }
 
   const CpuDevice& device_;
+  RowKernels kernels_;
   window::Shape shape_;
   float initial_;
   Access src_;
