@@ -98,6 +98,8 @@ Answer plan_resampled_rows(const Planner&, const WindowProblem& problem) {
     return "it does not resample rows";
   }
   if (is_integer(layout.epilogue.dst.type)) return "it has no kernel for integers";
+  if (shape[planes].outputs() * shape[channels].outputs() > 8)
+    return "its rows are enough to share a table";
   if (window::most_taps(along) > 6) return "the window is too large";
   if (std::max(shape.input_pitch(-1), shape.output_count()) > 1 << 30)
     return "its offsets need 64 bits";
