@@ -126,8 +126,9 @@ WindowKernels make_window_kernels() {
           },
       .fold_lanes_first =
           [](const FoldJob& job, const LaneTable& columns, LaneRows rows, float* between) {
-            if (rows.out_pitch <= most_short_vectors * lanes)
-              return fold_short_lanes_first(job, columns, rows, between);
+            // Only narrow vectors have enough arithmetic in a row to hide the memory's work.
+            if (lanes > 8 || rows.out_pitch <= most_short_vectors * lanes)
+              return fold_all_lanes_first(job, columns, rows, between);
             const Spread widest =
                 *std::max_element(columns.spreads, columns.spreads + columns.size);
             with_spread(widest, [&](auto spread) {

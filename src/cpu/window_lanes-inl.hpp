@@ -18,7 +18,7 @@ namespace treadle::detail::cpu::HWY_NAMESPACE {
 
 using Spread = LaneTable::Spread;
 
-inline constexpr int most_short_vectors = 5;
+inline constexpr int most_short_vectors = 8;
 /// Rows for each step of the lookahead.
 inline constexpr int short_rows_in_step = 16;
 
@@ -194,20 +194,27 @@ HWY_NOINLINE void sum_short_rows(const FoldJob& shared, int size) {
   }
 }
 
-/// For rows too short to repay a loop each: all are folded along their lanes, and then together.
-inline void fold_short_lanes_first(const FoldJob& job, const LaneTable& columns, LaneRows inputs,
-                                   float* between) {
-  job.lookahead->spread_over(columns.size + job.rows->size / short_rows_in_step);
+/// All rows are folded along their lanes, with the taps in registers, and then together.
+inline void fold_all_lanes_first(const FoldJob& job, const LaneTable& columns, LaneRows inputs,
+                                 float* between) {
+  const int size = inputs.out_pitch;
+  const bool are_short = size <= most_short_vectors * lanes;
+  job.lookahead->spread_over(columns.size + job.rows->size / (are_short ? short_rows_in_step : 1));
   FoldJob pass = job;
   pass.divides = pass.streams = false;
   pass.out = between;
   fold_lanes<Fold::sum>(pass, columns, inputs);
   pass.in = between;
   pass.out = job.out;
-  with_count<most_short_vectors>(divide_up(inputs.out_pitch, lanes),
-                                 [&](auto vectors) TREADLE_LAMBDA {
-                                   sum_short_rows<decltype(vectors)::value>(pass, inputs.out_pitch);
-                                 });
+  if (are_short) {
+    return with_count<most_short_vectors>(divide_up(size, lanes), [&](auto vectors) TREADLE_LAMBDA {
+      sum_short_rows<decltype(vectors)::value>(pass, size);
+    });
+  }
+  for (const TapLine& row : job.rows->used()) {
+    job.lookahead->step();
+    fold_row<Fold::sum>(pass, job.rows->taps_of(row), size, row.place);
+  }
 }
 
 /// It goes row by row, so that the memory's work on one overlaps the arithmetic of the next.
