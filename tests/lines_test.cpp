@@ -100,7 +100,7 @@ TEST_P(Lines, PRelu) {
 }
 
 TEST_P(Lines, StatisticsSurviveHardData) {
-  for (const std::size_t count : {2, 30, 778, 4096, 100002}) {
+  for (const std::size_t count : {2, 30, 78, 778, 4096, 100002}) {
     const double one = 1 / std::sqrt(1 + 1e-5);
     expect_normalized(alternating(count, 30000, 30002), alternating(count, -one, one), 2e-6);
     expect_normalized(Floats(count - 1, 3000.7F), Floats(count - 1, 0), 0);
@@ -124,7 +124,8 @@ TEST_P(Lines, RmsHasNoMean) {
     return LayerNorm{.src = src, .epsilon = 0, .rms = true};
   };
   expect({1, 7}, {0.2F, 1.4F}, 1e-6, rms);
-  expect(alternating(5000, 1e30, 7e30), alternating(5000, 0.2, 1.4), 2e-6, rms);
+  for (const std::size_t count : {100, 5000})
+    expect(alternating(count, 1e30, 7e30), alternating(count, 0.2, 1.4), 2e-6, rms);
 }
 
 TEST_P(Lines, SoftmaxHasItsLimits) {

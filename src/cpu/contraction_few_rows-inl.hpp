@@ -17,19 +17,6 @@ namespace treadle::detail::cpu::gemm::HWY_NAMESPACE {
 inline constexpr int dot_rows = 3;
 inline constexpr int dot_columns = is_avx512 ? 8 : 4;
 
-/// The sums of the lanes of four vectors.
-TREADLE_MATH hn::Vec128<float> sum_lanes(const Floats* vectors) {
-  const auto halve = [](auto x) TREADLE_LAMBDA {
-    if constexpr (sizeof x > sizeof(hn::Vec128<float>)) {
-      const hn::Half<hn::DFromV<decltype(x)>> half;
-      return hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x));
-    } else {
-      return x;
-    }
-  };
-  return halve(halve(sum_quads(vectors[0], vectors[1], vectors[2], vectors[3])));
-}
-
 /// A tile's columns over some terms, which stay in the first-level cache while the rows pass.
 struct Piece {
   std::int64_t a;

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "cpu/contraction_kernels.hpp"
+#include "cpu/lane_sums-inl.hpp"
 #include "cpu/unrolled-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -39,18 +40,6 @@ template <int Rows, int Vectors>
 TREADLE_MATH void clear(Floats (&sums)[Rows][Vectors]) {
   unrolled<Rows * Vectors>(
       [&](int i) TREADLE_LAMBDA { sums[i / Vectors][i % Vectors] = hn::Zero(FloatTag()); });
-}
-
-/// In each four lanes: the sums of a's, b's, c's and d's.
-TREADLE_MATH Floats sum_quads(Floats a, Floats b, Floats c, Floats d) {
-  const auto fold = [](auto tag, Floats one, Floats other) TREADLE_LAMBDA {
-    const auto x = hn::BitCast(tag, one);
-    const auto y = hn::BitCast(tag, other);
-    return hn::Add(hn::BitCast(FloatTag(), hn::InterleaveLower(tag, x, y)),
-                   hn::BitCast(FloatTag(), hn::InterleaveUpper(tag, x, y)));
-  };
-  return fold(hn::Repartition<std::uint64_t, FloatTag>(), fold(FloatTag(), a, b),
-              fold(FloatTag(), c, d));
 }
 
 template <bool Integer, int Rows, int Vectors>

@@ -3,7 +3,9 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/direct_lines.hpp"
+#include "cpu/lane_sums-inl.hpp"
 #include "cpu/line_math-inl.hpp"
+#include "cpu/unrolled-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
@@ -114,6 +116,105 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
   return true;
 }
 
+/// Of up to a vector of rows, each in a lane: the sums of x - guess, and of its square.
+struct ShortSums {
+  alignas(cache_line) float guesses[Real::lanes]{};
+  alignas(cache_line) float first[Real::lanes]{};
+  alignas(cache_line) float second[Real::lanes]{};
+};
+
+/// It asks for the first half of as many rows after these.
+template <bool Centred, class T>
+TREADLE_MATH void sum_short_rows(const T* x, std::int64_t pitch, std::int64_t count,
+                                 std::int64_t positions, ShortSums& sums) {
+  for (std::int64_t line = 0; line < count; line += 4) {
+    const T* rows[4];
+    Real guesses[4];
+    Real first[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    Real second[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    unrolled<4>([&](int j) TREADLE_LAMBDA {
+      rows[j] = x + std::min(line + j, count - 1) * pitch;
+      guesses[j] = load(rows[j]) * (1.0F / Real::lanes);
+    });
+    if constexpr (Centred) store_four_sums(guesses, sums.guesses + line);
+    unrolled<4>([&](int j) TREADLE_LAMBDA { guesses[j] = sums.guesses[line + j]; });
+    const auto add = [&](std::int64_t i, auto read) TREADLE_LAMBDA {
+      prefetch(x + (count + line / 2) * pitch + 2 * i, 2 * Real::lanes);
+      unrolled<4>([&](int j) TREADLE_LAMBDA {
+        const Real d = Centred ? read.keep(read(rows[j] + i) - guesses[j]) : read(rows[j] + i);
+        first[j] = first[j] + d;
+        second[j] = multiply_add(d, d, second[j]);
+      });
+    };
+    std::int64_t i = 0;
+    for (; i + Real::lanes <= positions; i += Real::lanes) add(i, WholeVector{});
+    if (i < positions) add(i, PartVector{positions - i});
+    if constexpr (Centred) store_four_sums(first, sums.first + line);
+    store_four_sums(second, sums.second + line);
+  }
+}
+
+/// Some rows of a normalization.
+template <class T>
+DirectJob part_of(DirectJob job, std::int64_t first, std::int64_t count) {
+  job.x.data = job.dy.data = static_cast<const T*>(job.x.data) + first * job.x.pitch;
+  job.dst = static_cast<T*>(job.dst) + first * job.dst_pitch;
+  job.lines = count;
+  for (float*& output : job.outputs) {
+    if (output != nullptr) output += first;
+  }
+  return job;
+}
+
+/// Short rows share their sums across lanes, and their roots, which would else take most of the
+/// time.
+template <class Math, class T>
+bool normalize_rows(const LineFormula& f, const DirectJob& given) {
+  constexpr std::int64_t longest = 2048 / sizeof(T);
+  if (given.positions > longest || given.period != 1) return run_rows<Math, true, T>(f, given);
+  const DirectJob job = given;
+  const auto math = math_of<Math>(f);
+  const Real positions = static_cast<float>(job.positions);
+  const Real share = quick_reciprocal(positions);
+  // Two batches and the results of one fit the first-level cache.
+  const std::int64_t batch = std::min<std::int64_t>(longest / job.positions * 4, Real::lanes);
+  for (std::int64_t first = 0; first < job.lines; first += batch) {
+    const std::int64_t count = std::min(batch, job.lines - first);
+    const T* x = static_cast<const T*>(job.x.data) + first * job.x.pitch;
+    T* dst = static_cast<T*>(job.dst) + first * job.dst_pitch;
+    ShortSums sums;
+    sum_short_rows<std::is_same_v<Math, QuickNormalize>>(x, job.x.pitch, count, job.positions,
+                                                         sums);
+    const Terms<2> about{{Real::load(sums.first), Real::load(sums.second)}};
+    const auto state = math.centred(positions, share, Real::load(sums.guesses), about);
+    if (!QuickNormalize::is_sound(state, about)) {
+      run_rows<Math, true, T>(f, part_of<T>(given, first, count));
+      continue;
+    }
+    const auto done = math.finish(state, {0.0F, 0.0F, 1.0F, 0.0F});
+    for (int i = 0; i < 2; ++i) {
+      if (job.outputs[i] != nullptr) store_results(done.outputs[i], job.outputs[i] + first, count);
+    }
+    alignas(cache_line) float memory[4 * Real::lanes];
+    const LineArrays factors{memory, Real::lanes};
+    put(done.factors, factors, 0);
+    const T* coming = x + count * job.x.pitch * 3 / 2;
+    const auto write = [&](auto has_shift) TREADLE_LAMBDA {
+      for (std::int64_t line = 0; line < count; ++line, x += job.x.pitch, dst += job.dst_pitch) {
+        const auto k = get<Normalize::Factors, false>(factors, line);
+        write_run(
+            dst, job.positions, job.streaming, [&](std::int64_t i, int, auto read) TREADLE_LAMBDA {
+              prefetch(coming + (line * job.x.pitch + i) / 2, 1);
+              const Real shift = has_shift ? read(job.shift + i) : Real(-0.0F);
+              return Math::template apply<true>({read(x + i), 0.0F, read(job.scale + i), shift}, k);
+            });
+      }
+    };
+    job.shift != nullptr ? write(std::true_type{}) : write(std::false_type{});
+  }
+  return true;
+}
+
 /// It reads and writes in the order of memory, since positions often share their cache sets.
 template <class T>
 bool softmax_of_columns(const LineFormula&, const DirectJob& given) {
@@ -193,7 +294,7 @@ DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
   if (kind == LineKind::softmax_gradient && !f.log) return &run_rows<SoftmaxGradient, false, T>;
   if (!f.by_position) return nullptr;
   if (kind == LineKind::norm_gradient) return &run_rows<NormGradient<true>, false, T>;
-  return f.centred ? &run_rows<QuickNormalize, true, T> : &run_rows<QuickRms, true, T>;
+  return f.centred ? &normalize_rows<QuickNormalize, T> : &normalize_rows<QuickRms, T>;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #define HWY_TARGET_INCLUDE "cpu/line_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/lane_sums-inl.hpp"
 #include "cpu/line_math-inl.hpp"
 #include "math/rounding_up.hpp"
 
@@ -81,17 +82,6 @@ void add_columns(const LineTile& tile, float* totals) {
   }
 }
 
-/// The sums of a vector's blocks of four lanes.
-template <class V>
-TREADLE_MATH auto add_blocks(V v) {
-  const hn::Half<hn::DFromV<V>> half;
-  if constexpr (hn::MaxLanes(half) < 4) {
-    return v;
-  } else {
-    return add_blocks(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
 /// The sums of rows of a vector or more. Four rows share the work of adding their lanes.
 void add_rows(const LineTile& given, float* totals) {
   const LineTile tile = given;
@@ -114,11 +104,7 @@ void add_rows(const LineTile& given, float* totals) {
       HWY_UNROLL(4)
       for (int j = 0; j < 4; ++j) sums[j] = sums[j] + Real::load(rows[j] + i);
     }
-    const auto fold = [&](Real a, Real b) TREADLE_LAMBDA {
-      return Real(hn::InterleaveLower(tag, a.v, b.v)) + Real(hn::InterleaveUpper(tag, a.v, b.v));
-    };
-    hn::StoreU(add_blocks(fold(fold(sums[0], sums[2]), fold(sums[1], sums[3])).v),
-               hn::Full128<float>(), totals + line);
+    store_four_sums(sums, totals + line);
   }
 }
 

@@ -70,6 +70,10 @@ struct QuickLogSoftmax : SoftmaxMath {
 
 /// Sums once, about a sample's mean, and starts again only if that cancels or overflows.
 struct QuickNormalize : Normalize {
+  static TREADLE_MATH bool is_sound(const State& s, const Terms<2>& about) {
+    return all(about[1] <= at_most(s.squares * 4.0F, Real(huge * huge)));
+  }
+
   template <class Batch>
   TREADLE_MATH State sum(Batch& strip, const Given& given) const {
     const Real count = strip.count();
@@ -77,7 +81,7 @@ struct QuickNormalize : Normalize {
       const Real guess = strip.sample();
       const Terms<2> about = sums_about(strip, guess);
       const State s = centred(count, quick_reciprocal(count), guess, about);
-      if (all(about[1] <= at_most(s.squares * 4.0F, Real(huge * huge)))) return s;
+      if (is_sound(s, about)) return s;
     }
     return Normalize::sum(strip, given);
   }

@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/activations-inl.hpp"
+#include "cpu/lane_sums-inl.hpp"
 #include "cpu/unrolled-inl.hpp"
 #include "math/rounding_up.hpp"
 
@@ -32,26 +33,6 @@ TREADLE_MATH void for_each_vector_of_four(std::int64_t size, const Visit& visit)
   for (std::int64_t at = 0; at < whole; at += lanes) {
     for_four([&](std::int64_t k) TREADLE_LAMBDA { visit(k, at, WholeVector{}); });
   }
-}
-
-template <class V>
-TREADLE_MATH auto sum_of_blocks(V v) {
-  const hn::DFromV<V> tag;
-  if constexpr (hn::MaxLanes(tag) == 4) {
-    return v;
-  } else {
-    const hn::Half<hn::DFromV<V>> half;
-    return sum_of_blocks(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
-/// out[k] = the sum of the lanes of v[k]
-TREADLE_MATH void store_four_sums(const Real (&v)[4], float* out) {
-  const auto join = [](Real a, Real b) TREADLE_LAMBDA {
-    return Real(hn::InterleaveLower(FloatTag(), a.v, b.v)) +
-           Real(hn::InterleaveUpper(FloatTag(), a.v, b.v));
-  };
-  hn::StoreU(sum_of_blocks(join(join(v[0], v[2]), join(v[1], v[3])).v), hn::Full128<float>(), out);
 }
 
 /// Where the parameters of each group in turn start.
