@@ -89,8 +89,11 @@ TREADLE_MATH void multiply_piece(Piece& piece, std::span<const Row> rows, std::u
   piece.step = (lanes * sizeof(T) + parts - 1) / parts;
   // A lone tile has so little to do that asking twice for a line would slow it.
   piece.skipped = tiles == 1 ? cache_line / sizeof(T) - 1 : 0;
+#if HWY_TARGET == HWY_AVX3
   // With less still, the processor follows eight columns faster once it has their first lines.
-  if (is_avx512 && rows.size() < dot_rows) piece.skipped = -1;
+  // Intel's does so only where each load is a whole line.
+  if (rows.size() < dot_rows && (sizeof(T) == 4 || __builtin_cpu_is("amd"))) piece.skipped = -1;
+#endif
   for (int tile = 0, part = 0; tile < tiles; ++tile) {
     piece.wanted = next + part * piece.step * (piece.terms / lanes);
     if (++part == parts) {

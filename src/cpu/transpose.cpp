@@ -17,6 +17,7 @@ Answer through_tiles(const CpuDevice& device, const Program& pass, const Transpo
   return routine_of([=, &device](const Call& call) {
     const TransposedTiles tiles(pass, turn, sizeof(T) == 2 ? 256 : 64);
     auto* dst = reinterpret_cast<T*>(call.locate(pass.dst));
+    const std::int64_t pitch = turn.columns * turn.middle;
     device.threads.run(tiles.tasks(), [&](std::int64_t task) {
       const auto storage = std::make_unique_for_overwrite<T[]>(tiles.room());
       T* tile = align_to_line(storage.get());
@@ -26,6 +27,11 @@ Answer through_tiles(const CpuDevice& device, const Program& pass, const Transpo
       };
       tiles.run(call, task, read, [&](std::int64_t start, std::int64_t length, std::int64_t place) {
         if (streaming) return device.map.stream_copy(dst + start, tile + place, length * sizeof(T));
+        // The processor can't foresee the parts of rows.
+        if (length <= pitch) {
+          for (std::int64_t i = 0; i < length; i += cache_line / sizeof(T))
+            __builtin_prefetch(dst + start + 2 * pitch + i);
+        }
         std::memcpy(dst + start, tile + place, length * sizeof(T));
       });
       if (streaming) device.map.fence();
@@ -43,6 +49,14 @@ struct Parts {
   std::int64_t size;
   std::int64_t each;
 };
+
+bool suits_squares(const Program& pass, const Transposition& turn) {
+  const std::int64_t pitch = turn.columns * turn.middle;
+  // Lines that lie a multiple of 2 KiB apart would crowd a few of the cache's sets.
+  if (pitch % 512 == 0 || turn.column_stride % 512 == 0) return false;
+  // A store across two cache lines is slow unless they are near.
+  return pitch % least_square == 0 || pass.count <= 1 << 20;
+}
 
 Answer without_tiles(const CpuDevice& device, const Program& pass, const Transposition& turn) {
   return routine_of([=, &device, transpose = square_transpose(device.target)](const Call& call) {
@@ -90,8 +104,7 @@ Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
     return through_tiles<std::uint16_t>(device, pass, turn, short_transpose(device.target),
                                         streaming);
   }
-  // Rows that lie a multiple of 2 KiB apart would crowd a few of the cache's sets.
-  if (!streaming && turn.columns * turn.middle % 512 != 0) return without_tiles(device, pass, turn);
+  if (!streaming && suits_squares(pass, turn)) return without_tiles(device, pass, turn);
   return through_tiles<float>(device, pass, turn, device.map.narrow.transpose(DType::f32),
                               streaming);
 }
