@@ -1,6 +1,7 @@
 // The reference and the judge, on which every other verdict rests.
 
 #include <cmath>
+#include <limits>
 #include <map>
 #include <numeric>
 
@@ -46,6 +47,29 @@ TEST(Checker, RejectsA16BitAccumulator) {
   const Sum op{.srcs = std::vector(400, TensorDesc({1}, DType::bf16))};
   EXPECT_TRUE(accepts(op, std::vector<void*>(401, &term), 0, std::vector<bfloat16>{400}));
   EXPECT_FALSE(accepts(op, std::vector<void*>(401, &term), 0, std::vector{narrow_sum}));
+}
+
+TEST(Checker, CarriesAnErrorThroughAPoleOnlyWhereItReachesIt) {
+  const Activation reciprocal{EltwiseAlg::pow, 1, -1};
+  EXPECT_TRUE(std::isinf(reference::eltwise(reciprocal, {1e-15, 1e-7}).error));
+  EXPECT_LT(reference::eltwise(reciprocal, {1, 1e-7}).error, 1e-6);
+  EXPECT_EQ(reference::eltwise(reciprocal, {0.0}).error, 0);
+}
+
+TEST(Checker, LeavesOnlyTheSignOpenWhereBothZerosAreLargest) {
+  const float infinity = std::numeric_limits<float>::infinity();
+  const auto accepts_largest = [](std::vector<float> x, PostOps post_ops, float result) {
+    const Reduction op{.src = TensorDesc({2}, DType::f32),
+                       .dst = TensorDesc({1}, DType::f32),
+                       .alg = ReductionAlg::max,
+                       .post_ops = std::move(post_ops)};
+    return accepts(op, {x.data()}, 1, std::vector{result});
+  };
+  const Activation reciprocal{EltwiseAlg::pow, 1, -1};
+  EXPECT_TRUE(accepts_largest({-0.0F, 0.0F}, {reciprocal}, infinity));
+  EXPECT_TRUE(accepts_largest({-0.0F, 0.0F}, {reciprocal}, -infinity));
+  EXPECT_FALSE(accepts_largest({0.0F, 0.0F}, {reciprocal}, -infinity));
+  EXPECT_FALSE(accepts_largest({-0.0F, 0.0F}, {}, std::numeric_limits<float>::denorm_min()));
 }
 
 TEST(Checker, RejectsTruncation) {

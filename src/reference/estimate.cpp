@@ -22,6 +22,8 @@ double distance(double a, double b) {
   return std::isnan(a - b) ? infinity : std::abs(a - b);
 }
 
+bool may_cross_zero(Estimate x) { return x.error > 0 && std::abs(x.value) <= x.error; }
+
 double function_error(double value) {
   return std::isfinite(value) ? function_ulps * ulp(DType::f32, value) : 0;
 }
@@ -29,7 +31,8 @@ double function_error(double value) {
 /// One operation of IEEE 754 on exact inputs is exact if f32 holds its result.
 Estimate after_rounding(Estimate x) {
   if (x.error == 0 && static_cast<float>(x.value) == x.value) return x;
-  return {x.value, x.error + function_error(std::abs(x.value) + x.error)};
+  x.error += function_error(std::abs(x.value) + x.error);
+  return x;
 }
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
@@ -150,6 +153,11 @@ double value_of(BinaryAlg alg, double x, double y) {
 template <class F>
 Estimate carry(const F& f, Estimate x, Estimate y = {}) {
   Estimate result{f(x.value, y.value)};
+  if (x.is_either_zero) {
+    const double other = f(-x.value, y.value);
+    result.error = distance(other, result.value);
+    result.is_either_zero = are_opposite_zeros(other, result.value);
+  }
   if (x.error == 0 && y.error == 0) return result;
   if (std::isinf(x.error) || std::isinf(y.error)) return {result.value, infinity};
   for (const double dx : {-x.error, x.error}) {
@@ -170,6 +178,10 @@ double ulp(DType type, double x) {
   });
 }
 
+bool are_opposite_zeros(double a, double b) {
+  return a == 0 && b == 0 && std::signbit(a) != std::signbit(b);
+}
+
 double sum_error(std::int64_t terms, double magnitude) {
   if (!std::isfinite(magnitude)) return 0;
   if (magnitude > FLT_MAX && terms > 1) return infinity;
@@ -179,14 +191,17 @@ double sum_error(std::int64_t terms, double magnitude) {
 Estimate in_f32(Estimate x) {
   if (!std::isfinite(x.value)) return x;
   if (std::abs(x.value) + x.error > FLT_MAX) return {x.value, infinity};
-  return {x.value, std::max(x.error, std::abs(x.value - static_cast<float>(x.value)))};
+  x.error = std::max(x.error, std::abs(x.value - static_cast<float>(x.value)));
+  return x;
 }
 
 Estimate binary(BinaryAlg alg, Estimate x, Estimate y) {
   Estimate result = carry([&](double a, double b) { return value_of(alg, a, b); }, x, y);
   const bool may_meet = x.error + y.error > 0 && std::abs(x.value - y.value) <= x.error + y.error;
   if (alg >= BinaryAlg::eq && may_meet) result.error = 1;
-  if (alg == BinaryAlg::div && y.error > 0 && std::abs(y.value) <= y.error) result.error = infinity;
+  if (alg == BinaryAlg::div && may_cross_zero(y)) result.error = infinity;
+  if (alg == BinaryAlg::min || alg == BinaryAlg::max)
+    result.is_either_zero |= are_opposite_zeros(x.value, y.value);
   return after_rounding(result);
 }
 
@@ -196,9 +211,12 @@ Estimate prelu(Estimate x, Estimate slope) {
 }
 
 Estimate eltwise(const Activation& function, Estimate x) {
-  const Estimate result = carry([&](double a, double) { return value_of(function, a); }, x);
+  Estimate result = carry([&](double a, double) { return value_of(function, a); }, x);
   if (is_one_operation(function.alg)) return after_rounding(result);
-  return {result.value, result.error + allowance(function.alg, x.value, result.value)};
+  const bool has_pole = function.alg == EltwiseAlg::pow && function.beta < 0;
+  result.error +=
+      has_pole && may_cross_zero(x) ? infinity : allowance(function.alg, x.value, result.value);
+  return result;
 }
 
 Estimate derivative(const Activation& function, double x) {

@@ -13,10 +13,14 @@ namespace treadle::detail::reference {
 struct Estimate {
   double value = 0;
   double error = 0;
+  /// The value is a zero that may have either sign, as the larger of +0 and -0 has.
+  bool is_either_zero = false;
 };
 
 /// The distance between neighbouring values of `type` around x.
 double ulp(DType type, double x);
+
+bool are_opposite_zeros(double a, double b);
 
 /// What the contract allows a sum of `terms` terms whose magnitudes add up to `magnitude`.
 double sum_error(std::int64_t terms, double magnitude);

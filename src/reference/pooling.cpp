@@ -38,7 +38,7 @@ Windows windows_of(const Op& op, const TensorDesc& src, const TensorDesc& dst) {
 }
 
 struct Largest {
-  double value = -std::numeric_limits<double>::infinity();
+  Estimate x{-std::numeric_limits<double>::infinity()};
   std::int64_t index = -1;
 };
 
@@ -46,9 +46,10 @@ Largest largest(const Windows& windows, const Job& job, const Dims& position) {
   Largest best;
   windows.for_each_input(position, [&](const Dims& p, double, std::int64_t number) {
     const double x = job.at(Traits<Pooling>::src, p);
-    if (best.index < 0 || x > best.value || (std::isnan(x) && !std::isnan(best.value))) {
-      best = {x, number};
+    if (best.index < 0 || x > best.x.value || (std::isnan(x) && !std::isnan(best.x.value))) {
+      best = {{x}, number};
     }
+    best.x.is_either_zero |= are_opposite_zeros(x, best.x.value);
   });
   return best;
 }
@@ -76,8 +77,8 @@ void compute(const Pooling& op, const Job& job) {
     return Estimate{static_cast<double>(std::max<std::int64_t>(largest(windows, job, p).index, 0))};
   });
   job.fill(Slot::dst, [&](const Dims& p) {
-    const Estimate x = op.alg == PoolingAlg::max ? Estimate{largest(windows, job, p).value}
-                                                 : average(op, windows, job, p);
+    const Estimate x =
+        op.alg == PoolingAlg::max ? largest(windows, job, p).x : average(op, windows, job, p);
     return job.post_ops(x, op.post_ops, Slot::post_ops, Slot::dst, p);
   });
 }

@@ -15,7 +15,10 @@ using Elements = std::vector<double>;
 
 Estimate extreme(BinaryAlg alg, const Elements& elements) {
   Estimate result{alg == BinaryAlg::min ? infinity : -infinity};
-  for (const double x : elements) result = {binary(alg, result, {x}).value};
+  for (const double x : elements) {
+    result = binary(alg, result, {x});
+    result.error = 0;  // Nothing is rounded.
+  }
   return result;
 }
 
@@ -78,9 +81,9 @@ void compute(const Reduction& op, const Job& job) {
     return reduce(op, elements);
   });
   job.fill(Slot::dst, [&](const Dims& p) {
-    const Estimate result = results[groups.of(p)];
-    return job.post_ops({result.value, exact ? 0 : result.error}, op.post_ops, Slot::post_ops,
-                        Slot::dst, p);
+    Estimate result = results[groups.of(p)];
+    if (exact) result.error = 0;
+    return job.post_ops(result, op.post_ops, Slot::post_ops, Slot::dst, p);
   });
 }
 
