@@ -1,53 +1,47 @@
 // A concat that only copies rows. It writes the destination in order, whatever the inputs' widths.
 
-#include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/concat_problem.hpp"
-#include "cpu/evaluator.hpp"
+#include "cpu/record_kernels.hpp"
+#include "cpu/staged_writes.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
 
 constexpr std::int64_t task_bytes = 1 << 17;
-/// Rows that are put together in the first-level cache.
-constexpr std::int64_t tile_bytes = 8192;
-/// Streaming a shorter run would leave most of its cache lines half written.
-constexpr std::int64_t long_run = 1024;
 
-using CopyRows = void (*)(std::byte* to, std::int64_t pitch, const std::byte* from,
-                          const ConcatRows::Input& input, std::int64_t rows);
-
-/// For rows of at least `Chunk` bytes. The last chunk of each overlaps the one before.
-template <int Chunk>
-void copy_rows(std::byte* to, std::int64_t pitch, const std::byte* from,
-               const ConcatRows::Input& input, std::int64_t rows) {
-  const std::int64_t last = input.width - Chunk;
-  const std::int64_t from_pitch = input.pitch;
-  if (last == 0) {
-#pragma GCC unroll 4
-    for (std::int64_t row = 0; row < rows; ++row) {
-      std::memcpy(to + row * pitch, from + row * from_pitch, Chunk);
-    }
-    return;
+/// Several dense rows of narrow inputs as one record, if they make one.
+std::optional<Mixture> as_mixture(const ConcatRows& rows) {
+  const auto suits = [](const ConcatRows::Input& input) {
+    return input.width % 2 == 0 && input.pitch == input.width;
+  };
+  // Wider inputs are moved as fast one by one, and a few rows don't repay the table.
+  if (rows.pitch != rows.width || rows.width > 16 * std::ssize(rows.inputs) || rows.rows < 1024 ||
+      !std::ranges::all_of(rows.inputs, suits)) {
+    return {};
   }
-  for (std::int64_t row = 0; row < rows; ++row, to += pitch, from += from_pitch) {
-    std::memcpy(to, from, Chunk);
-    if constexpr (Chunk == cache_line) {
-      for (std::int64_t i = Chunk; i < last; i += Chunk) {
-        __builtin_prefetch(from + i + prefetch_distance);
-        std::memcpy(to + i, from + i, Chunk);
-      }
+  const auto pieces = [&](std::int64_t height) {
+    std::int64_t count = 0;
+    for (const auto& input : rows.inputs)
+      count += divide_up(height * input.width / 2, Mixture::piece_size);
+    return count;
+  };
+  const std::int64_t most = std::max<std::int64_t>(4, round_up(pieces(1), 2));
+  if (most > Mixture::most_pieces) return {};
+  int height = Mixture::piece_size;
+  while (pieces(height) > most) --height;
+  Mixture mixture;
+  for (int source = 0; const ConcatRows::Input& input : rows.inputs) {
+    const int words = static_cast<int>(input.width / 2);
+    const int place = mixture.add(source++, height * words);
+    for (int row = 0; row < height; ++row) {
+      std::iota(mixture.places + (row * rows.width + input.start) / 2,
+                mixture.places + (row * rows.width + input.start) / 2 + words, place + row * words);
     }
-    __builtin_prefetch(from + prefetch_distance);
-    std::memcpy(to + last, from + last, Chunk);
   }
-}
-
-CopyRows copier_for(std::int64_t width) {
-  constexpr CopyRows copiers[] = {copy_rows<1>,  copy_rows<2>,  copy_rows<4>,         copy_rows<8>,
-                                  copy_rows<16>, copy_rows<32>, copy_rows<cache_line>};
-  return copiers[std::bit_width(std::min<std::uint64_t>(width, cache_line)) - 1];
+  return mixture;
 }
 
 class RowsRoutine final : public Routine {
@@ -55,11 +49,13 @@ class RowsRoutine final : public Routine {
   RowsRoutine(const CpuDevice& device, ConcatRows rows)
       : device_(device),
         rows_(std::move(rows)),
-        streaming_(device.should_stream(2 * static_cast<std::size_t>(rows_.rows * rows_.width))) {}
+        streaming_(device.should_stream(2 * static_cast<std::size_t>(rows_.rows * rows_.width))),
+        mix_(mix_kernel(device.target)),
+        mixture_(mix_ != nullptr ? as_mixture(rows_) : std::nullopt) {}
 
   void run(const Call& call) const override {
     const bool short_runs = rows_.width < long_run * std::ssize(rows_.inputs);
-    if (short_runs && rows_.width <= tile_bytes) {
+    if (short_runs && rows_.width <= staged_bytes) {
       const std::int64_t rows = task_bytes / rows_.width;
       device_.threads.run(divide_up(rows_.rows, rows), [&](std::int64_t task) {
         copy_tiles(call, task * rows, std::min((task + 1) * rows, rows_.rows));
@@ -74,19 +70,36 @@ class RowsRoutine final : public Routine {
 
  private:
   void copy_tiles(const Call& call, std::int64_t begin, std::int64_t end) const {
-    alignas(cache_line) std::byte tile[tile_bytes];
-    const bool staged = streaming_ && rows_.pitch == rows_.width;
-    const std::int64_t height = tile_bytes / rows_.width;
-    for (std::int64_t row = begin; row < end; row += height) {
-      const std::int64_t rows = std::min(height, end - row);
-      std::byte* to = call.get<std::byte>(rows_.dst) + row * rows_.pitch;
+    const auto write = [&](std::int64_t row, std::int64_t rows, std::byte* to) {
+      const std::int64_t mixed = mixture_ ? mix_rows(call, row, rows, to) : 0;
+      if (mixed == rows) return;
       for (const ConcatRows::Input& input : rows_.inputs) {
-        copier_for(input.width)((staged ? tile : to) + input.start, rows_.pitch,
-                                call.get<std::byte>(input.slot) + row * input.pitch, input, rows);
+        const std::byte* from = call.get<std::byte>(input.slot) + (row + mixed) * input.pitch;
+        with_chunk(input.width, [&](auto chunk) {
+          copy_rows<decltype(chunk)::value>(to + mixed * rows_.pitch + input.start, rows_.pitch,
+                                            from, input.pitch, input.width, rows - mixed);
+        });
       }
-      if (staged) device_.map.stream_copy(to, tile, rows * rows_.width);
+    };
+    std::byte* dst = call.get<std::byte>(rows_.dst);
+    if (rows_.pitch == rows_.width) {
+      return write_records(device_, streaming_, dst, rows_.width, begin, end, write);
     }
-    if (staged) device_.map.fence();
+    const std::int64_t height = staged_bytes / rows_.width;
+    for (std::int64_t row = begin; row < end; row += height)
+      write(row, std::min(height, end - row), dst + row * rows_.pitch);
+  }
+
+  /// Returns how many of the rows made whole records.
+  std::int64_t mix_rows(const Call& call, std::int64_t row, std::int64_t rows,
+                        std::byte* to) const {
+    const std::byte* sources[Mixture::most_pieces];
+    std::ranges::transform(rows_.inputs, sources, [&](const ConcatRows::Input& input) {
+      return call.get<std::byte>(input.slot) + row * input.pitch;
+    });
+    const std::int64_t height = 2 * mixture_->size / rows_.width;
+    mix_(*mixture_, sources, to, rows / height);
+    return rows / height * height;
   }
 
   /// `begin` and `end` count the destination's bytes.
@@ -117,6 +130,8 @@ class RowsRoutine final : public Routine {
   const CpuDevice& device_;
   ConcatRows rows_;
   bool streaming_;
+  Mix mix_;
+  std::optional<Mixture> mixture_;
 };
 
 }  // namespace

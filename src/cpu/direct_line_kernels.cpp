@@ -29,11 +29,43 @@ struct UnshiftedSoftmax : KeptSoftmax {
   }
 };
 
+/// A normalization of x plus a residual, which is kept in the buffer.
+template <class Math>
+struct WithResidual : Math {};
+
+template <class Math>
+constexpr bool has_residual = false;
+template <class Math>
+constexpr bool has_residual<WithResidual<Math>> = true;
+
+/// The tensors that are read.
+template <class Math>
+constexpr int streams = Math::has_dy || has_residual<Math> ? 2 : 1;
+
+template <class T>
+void add_residual(const DirectJob& job, std::int64_t line, float* kept, Upcoming& callers) {
+  const T* x = static_cast<const T*>(job.x.data) + line * job.x.pitch;
+  const T* residual = static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
+  Upcoming upcoming = callers;
+  const auto add = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    if (chain == 0) ask_for<2>(upcoming, 8 * Real::lanes);
+    const Real sum = read(x + i) + read(residual + i);
+    sum.store(kept + i);
+    return sum;
+  };
+  if (job.sum == nullptr) {
+    for_each_vector(job.positions, add);
+  } else {
+    write_run(static_cast<T*>(job.sum) + line * job.sum_pitch, job.positions, job.streaming, add);
+  }
+  callers = upcoming;
+}
+
 /// With `Extra`, a normalization has a shift, and its gradient has sums for each position.
 template <class Math, bool Other, bool Extra, class T>
 void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std::int64_t number,
                Upcoming& callers) {
-  constexpr bool is_kept = std::is_base_of_v<KeptSoftmax, Math>;
+  constexpr bool is_kept = std::is_base_of_v<KeptSoftmax, Math> || has_residual<Math>;
   // Copies, which a store can't change.
   const T* x = static_cast<const T*>(job.x.data) + line * job.x.pitch;
   const T* dy = static_cast<const T*>(job.dy.data) + line * job.dy.pitch;
@@ -47,7 +79,7 @@ void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std:
   const auto k = get<typename Math::Factors, false>(factors, number);
   Upcoming upcoming = callers;
   const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-    if (chain == 0) ask_for<Math::has_dy ? 2 : 1>(upcoming, 8 * Real::lanes);
+    if (chain == 0) ask_for<streams<Math>>(upcoming, 8 * Real::lanes);
     Element e{is_kept ? Real::load(kept + i) : read(x + i), 0.0F, 1.0F, -0.0F};
     if constexpr (Math::has_dy) e.dy = read(dy + i);
     if constexpr (!std::is_base_of_v<SoftmaxMath, Math> && !std::is_same_v<Math, SoftmaxGradient>) {
@@ -68,7 +100,7 @@ void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std:
 
 template <class Math, bool Other, class T>
 bool run_rows(const LineFormula& f, const DirectJob& job) {
-  constexpr int passes = std::is_same_v<Math, QuickLogSoftmax> ? 3 : 2;
+  constexpr int passes = std::is_same_v<Math, QuickLogSoftmax> || has_residual<Math> ? 3 : 2;
   const auto math = math_of<Math>(f);
   const std::int64_t batch = job.batch();
   const auto x = [&](std::int64_t line) {
@@ -90,8 +122,15 @@ bool run_rows(const LineFormula& f, const DirectJob& job) {
       const float* scale = job.scale != nullptr ? job.scale + job.phase(line) : job.buffer;
       const LineTile tile{.positions = job.positions, .scale = scale, .shift = scale};
       Upcoming own = upcoming;
-      Strip<false, Math::has_dy ? 2 : 1, T> strip(tile, x(line), dy(line),
-                                                  job.buffer + i * job.buffer_pitch, own);
+      float* const kept = job.buffer + i * job.buffer_pitch;
+      auto strip = [&]() TREADLE_LAMBDA {
+        if constexpr (has_residual<Math>) {
+          add_residual<T>(job, line, kept, own);
+          return Strip<false, 2>(tile, kept, kept, kept, own);
+        } else {
+          return Strip<false, streams<Math>, T>(tile, x(line), dy(line), kept, own);
+        }
+      }();
       const auto statistic = [&](int number) {
         return job.given[number] != nullptr ? job.given[number][line] : 0;
       };
@@ -285,7 +324,7 @@ bool prelu_gradient_of_columns(const LineFormula&, const DirectJob& given) {
 }
 
 template <class T>
-DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
+DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns, bool adds) {
   if (columns && kind == LineKind::prelu_gradient) return &prelu_gradient_of_columns<T>;
   if (columns) return kind == LineKind::softmax && !f.log ? &softmax_of_columns<T> : nullptr;
   if (kind == LineKind::softmax) {
@@ -294,6 +333,10 @@ DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
   if (kind == LineKind::softmax_gradient && !f.log) return &run_rows<SoftmaxGradient, false, T>;
   if (!f.by_position) return nullptr;
   if (kind == LineKind::norm_gradient) return &run_rows<NormGradient<true>, false, T>;
+  if (adds) {
+    return f.centred ? &run_rows<WithResidual<QuickNormalize>, true, T>
+                     : &run_rows<WithResidual<QuickRms>, true, T>;
+  }
   return f.centred ? &normalize_rows<QuickNormalize, T> : &normalize_rows<QuickRms, T>;
 }
 
@@ -301,10 +344,11 @@ DirectKernel kernel_of(LineKind kind, const LineFormula& f, bool columns) {
 
 DirectKernel make_direct_kernel([[maybe_unused]] LineKind kind,
                                 [[maybe_unused]] const LineFormula& f, [[maybe_unused]] DType type,
-                                [[maybe_unused]] bool columns) {
+                                [[maybe_unused]] bool columns, [[maybe_unused]] bool adds) {
   // Without the instruction, these loops are too long to be worth their time to compile.
 #if HWY_NATIVE_FMA
-  return with_float_type(type, [&]<class T>(Type<T>) { return kernel_of<T>(kind, f, columns); });
+  return with_float_type(type,
+                         [&]<class T>(Type<T>) { return kernel_of<T>(kind, f, columns, adds); });
 #else
   return nullptr;
 #endif
@@ -317,8 +361,8 @@ HWY_AFTER_NAMESPACE();
 namespace treadle::detail::cpu {
 
 DirectKernel direct_kernel(std::int64_t target, LineKind kind, const LineFormula& formula,
-                           DType type, bool columns) {
-  return TREADLE_FOR_TARGET(target, make_direct_kernel)(kind, formula, type, columns);
+                           DType type, bool columns, bool adds) {
+  return TREADLE_FOR_TARGET(target, make_direct_kernel)(kind, formula, type, columns, adds);
 }
 
 }  // namespace treadle::detail::cpu

@@ -1,10 +1,36 @@
 #include "cpu/direct_lines.hpp"
 
+#include <tuple>
+
 namespace treadle::detail::cpu {
 namespace {
 
 /// Apart from the tiles', which a task may need too.
 thread_local WorkingMemory direct_memory;
+
+/// Positions of a few columns that make one row.
+constexpr std::int64_t joined = granule;
+
+LineArrays joined_arrays(int count, Range lines) {
+  const std::int64_t pitch = lines.count * joined + granule;
+  return {direct_memory.get(count * pitch), pitch};
+}
+
+/// The lines' values, for each position of a joined row.
+void repeat(const float* values, Range lines, Range positions, float* out) {
+  for (std::int64_t i = 0; i < std::min(positions.count, joined); ++i) {
+    for (std::int64_t c = 0; c < lines.count; ++c) *out++ = values[c];
+  }
+}
+
+/// Whether the first step adds a tensor that is stored like the destination.
+bool starts_with_residual(const Program& program) {
+  if (program.steps.empty()) return false;
+  const Step& first = program.steps[0];
+  return first.action == Action::binary && first.binary == BinaryAlg::add &&
+         first.operand.type == program.dst.type &&
+         std::ranges::equal(program.axes_of(first.operand), program.axes_of(program.dst));
+}
 
 }  // namespace
 
@@ -17,19 +43,15 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   const DType type = plan.whole[LineSlots::x].type;
   const auto is_alike = [&](SideTensor tensor) { return tensor.slot < 0 || tensor.type == type; };
   const auto is_f32 = [](SideTensor tensor) { return tensor.type == DType::f32; };
+  const bool adds = plan.whole[LineSlots::extra].slot >= 0;
   if (t.form == LineTiling::Form::turned_to_columns || is_integer(type) ||
-      plan.whole[LineSlots::extra].slot >= 0 || !std::ranges::all_of(plan.whole, is_alike)) {
+      (adds && (problem.kind != LineKind::normalize || !formula_.by_position)) ||
+      !std::ranges::all_of(plan.whole, is_alike)) {
     return;
   }
-  const bool has_dy = problem.kind == LineKind::norm_gradient && !formula_.supplied_statistics;
-  const auto activation = FusedActivation::of(problem.chain);
-  if ((problem.kind == LineKind::normalize || has_dy) && !formula_.by_position && activation) {
-    writer_ = norm_kernels(device.target, type)
-                  .writer(t.form != LineTiling::Form::rows, has_dy, activation->kind);
-    alpha_ = activation->alpha;
-  }
+  if (!formula_.by_position) choose_writer(device, problem);
   if (problem.kind == LineKind::prelu_gradient) {
-    if (t.form == LineTiling::Form::columns && t.length > 1 && plan.dst && problem.chain.empty()) {
+    if (t.form != LineTiling::Form::rows && t.length > 1 && plan.dst && problem.chain.empty()) {
       one_pass_ = direct_kernel(device.target, problem.kind, formula_, type, true);
     }
     return;
@@ -42,7 +64,23 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   // A row should stay in the second-level cache.
   const bool fits =
       t.in_columns() ? t.tile_positions == t.length : t.length >= 16 && t.length <= 1 << 16;
-  if (fits) kernel_ = direct_kernel(device.target, problem.kind, formula_, type, t.in_columns());
+  if (fits)
+    kernel_ = direct_kernel(device.target, problem.kind, formula_, type, t.in_columns(), adds);
+}
+
+void DirectLines::choose_writer(const CpuDevice& device, const LineProblem& problem) {
+  using Second = NormKernels::Second;
+  const bool has_dy = problem.kind == LineKind::norm_gradient && !formula_.supplied_statistics;
+  if ((problem.kind != LineKind::normalize && !has_dy) || !plan_.dst) return;
+  const Program& program = plan_.dst->program();
+  const bool adds = starts_with_residual(program);
+  const auto activation = FusedActivation::of(std::span(program.steps).subspan(adds ? 1 : 0));
+  if (!activation) return;
+  const Second second = has_dy ? Second::gradient : adds ? Second::residual : Second::none;
+  writer_ = norm_kernels(device.target, program.dst.type)
+                .writer(plan_.tiling.form != LineTiling::Form::rows, second, activation->kind);
+  alpha_ = activation->alpha;
+  if (adds && writer_ != nullptr) residual_ = program.steps[0].operand;
 }
 
 DirectJob DirectLines::job_of(const Call& call, Range lines, Range positions) const {
@@ -51,30 +89,37 @@ DirectJob DirectLines::job_of(const Call& call, Range lines, Range positions) co
     const SideTensor tensor = plan_.whole[role];
     return std::pair(tensor.data(call) + runs.offset * size_of(tensor.type), runs.stride);
   };
+  const auto has = [&](LineSlots::Role role) { return plan_.whole[role].data(call) != nullptr; };
   const auto [x, x_pitch] = place(LineSlots::x);
-  const auto [dy, dy_pitch] =
-      place(plan_.whole[LineSlots::dy].slot < 0 ? LineSlots::x : LineSlots::dy);
+  const auto [dy, dy_pitch] = place(has(LineSlots::dy)      ? LineSlots::dy
+                                    : has(LineSlots::extra) ? LineSlots::extra
+                                                            : LineSlots::x);
   const auto [dst, dst_pitch] = place(LineSlots::dst);
-  return {.x = {x, x_pitch},
-          .dy = {dy, dy_pitch},
-          .dst = dst,
-          .dst_pitch = dst_pitch,
-          .lines = lines.count,
-          .positions = positions.count,
-          .streaming = !plan_.stays_cached};
+  DirectJob job{.x = {x, x_pitch},
+                .dy = {dy, dy_pitch},
+                .dst = dst,
+                .dst_pitch = dst_pitch,
+                .lines = lines.count,
+                .positions = positions.count,
+                .streaming = !plan_.stays_cached};
+  if (has(LineSlots::changed)) std::tie(job.sum, job.sum_pitch) = place(LineSlots::changed);
+  if (residual_) {
+    job.dy = {call.locate(*residual_) + (dst - plan_.whole[LineSlots::dst].data(call)), dst_pitch};
+  }
+  return job;
 }
 
 void DirectLines::run_rows(const Call& call, Range lines, LineArrays sums) const {
   DirectJob job = job_of(call, lines, {0, plan_.tiling.length});
   job.buffer_pitch = round_up(job.positions, cache_line / 4) + granule;
-  job.buffer = direct_memory.get(std::max<std::int64_t>(job.batch(), 2) * job.buffer_pitch);
+  job.buffer = direct_memory.get((job.batch() + 2) * job.buffer_pitch);
   for (int i = 0; i < 2; ++i) {
     const SideTensor input = plan_.position_inputs[i];
     const float*& values = i == 0 ? job.scale : job.shift;
     if (input.data(call) != nullptr && input.type == DType::f32) {
       values = call.get<float>(input.slot);
     } else if (input.data(call) != nullptr || (i == 0 && formula_.by_position)) {
-      float* converted = job.buffer + i * job.buffer_pitch;
+      float* converted = job.buffer + (job.batch() + i) * job.buffer_pitch;
       plan_.read(call, input, {0, job.positions}, 1, converted);
       values = converted;
     }
@@ -96,55 +141,62 @@ bool DirectLines::run_columns(const Call& call, Range lines) const {
   return kernel_(formula_, job);
 }
 
+template <class Visit>
+void DirectLines::for_joined_rows(const Call& call, Range lines, Range positions,
+                                  const Visit& visit) const {
+  const auto join = [&](std::int64_t first, std::int64_t rows, std::int64_t width) {
+    DirectJob job = job_of(call, lines, {positions.first + first, rows * width});
+    job.lines = job.x.pitch = job.dy.pitch = job.dst_pitch = width * lines.count;
+    job.positions = rows;
+    visit(job);
+  };
+  const std::int64_t rest = positions.count % joined;
+  if (positions.count >= joined) join(0, positions.count / joined, joined);
+  if (rest > 0) join(positions.count - rest, 1, rest);
+}
+
 void DirectLines::sum_and_apply(const Call& call, Range lines, Range positions, const float* slopes,
                                 float* sums) const {
-  DirectJob job = job_of(call, lines, positions);
-  job.given[0] = slopes;
-  job.outputs[0] = sums;
-  job.buffer = direct_memory.get(lines.count + granule);
-  one_pass_(formula_, job);
+  const auto run = [&](DirectJob job, const float* factors, float* totals, float* buffer) {
+    job.given[0] = factors;
+    job.outputs[0] = totals;
+    job.buffer = buffer;
+    one_pass_(formula_, job);
+  };
+  if (!plan_.tiling.is_turned()) {
+    return run(job_of(call, lines, positions), slopes, sums,
+               direct_memory.get(lines.count + granule));
+  }
+  const LineArrays memory = joined_arrays(3, lines);
+  repeat(slopes, lines, positions, memory[0]);
+  std::fill_n(sums, lines.count, 0.0F);
+  for_joined_rows(call, lines, positions, [&](const DirectJob& job) {
+    run(job, memory[0], memory[1], memory[2]);
+    for (std::int64_t c = 0; c < lines.count; ++c) {
+      double sum = sums[c];
+      for (std::int64_t i = c; i < job.lines; i += lines.count) sum += memory[1][i];
+      sums[c] = static_cast<float>(sum);
+    }
+  });
 }
 
 void DirectLines::apply(const Call& call, Range lines, Range positions, LineArrays factors) const {
-  if (plan_.tiling.is_turned()) return apply_joined(call, lines, positions, factors);
-  const DirectJob job = job_of(call, lines, positions);
-  const bool columns = plan_.tiling.in_columns();
-  writer_({job.x, job.dy, job.dst, job.dst_pitch, columns ? job.positions : job.lines,
-           columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming});
+  const auto write = [&](const DirectJob& job) {
+    const bool columns = plan_.tiling.form != LineTiling::Form::rows;
+    writer_({job.x, job.dy, job.dst, job.dst_pitch, columns ? job.positions : job.lines,
+             columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming});
+  };
+  if (!plan_.tiling.is_turned()) return write(job_of(call, lines, positions));
+  const LineArrays repeated = joined_arrays(4, lines);
+  for (int i = 0; i < 4; ++i) repeat(factors[i], lines, positions, repeated[i]);
+  factors = repeated;
+  for_joined_rows(call, lines, positions, write);
 }
 
 Affine DirectLines::affine_of(LineArrays factors) const {
   return plan_.whole[LineSlots::dy].slot >= 0
              ? Affine{factors[0], factors[1], factors[2], factors[3]}
              : Affine{factors[0], factors[1], factors[1], factors[2]};
-}
-
-void DirectLines::apply_joined(const Call& call, Range lines, Range positions,
-                               LineArrays factors) const {
-  const std::int64_t joined = std::min<std::int64_t>(positions.count, granule);
-  const std::int64_t pitch = (lines.count + 1) * granule;
-  const LineArrays repeated{direct_memory.get(4 * pitch), pitch};
-  for (int array = 0; array < 4; ++array) {
-    for (std::int64_t i = 0; i < joined * lines.count; i += lines.count) {
-      for (std::int64_t c = 0; c < lines.count; ++c) repeated[array][i + c] = factors[array][c];
-    }
-  }
-  const auto write = [&](std::int64_t first, std::int64_t rows, std::int64_t width) {
-    const DirectJob job = job_of(call, lines, {positions.first + first, rows * width});
-    const std::int64_t columns = width * lines.count;
-    writer_({{job.x.data, columns},
-             {job.dy.data, columns},
-             job.dst,
-             columns,
-             rows,
-             columns,
-             affine_of(repeated),
-             alpha_,
-             job.streaming});
-  };
-  const std::int64_t rest = positions.count % joined;
-  write(0, positions.count / joined, joined);
-  if (rest > 0) write(positions.count - rest, 1, rest);
 }
 
 }  // namespace treadle::detail::cpu

@@ -11,9 +11,11 @@ namespace treadle::detail::cpu {
 /// Pitches are those of `LineTile`.
 struct DirectJob {
   Rows x{};
-  Rows dy{};
+  Rows dy{};  ///< Or a residual.
   void* dst = nullptr;
   std::int64_t dst_pitch = 0;
+  void* sum = nullptr;  ///< Receives x plus the residual, unless it is null.
+  std::int64_t sum_pitch = 0;
   std::int64_t lines = 0;
   std::int64_t positions = 0;
   const float* scale = nullptr;
@@ -25,7 +27,8 @@ struct DirectJob {
   const float* given[2]{};
   float* outputs[2]{};
   float* position_sums[2]{};
-  /// For softmax: rows of `buffer_pitch` floats, for each line of a batch or for each position.
+  /// For softmax and a residual: rows of `buffer_pitch` floats, for each line of a batch or for
+  /// each position.
   float* buffer = nullptr;
   std::int64_t buffer_pitch = 0;
   bool streaming = false;
@@ -44,9 +47,9 @@ struct DirectJob {
 /// False, with nothing written, if the values need the general kernels. Rows never do.
 using DirectKernel = bool (*)(const LineFormula& f, const DirectJob& job);
 
-/// Null if the kind has none.
+/// Null if the kind has none. With `adds`, a normalization of rows has a residual.
 DirectKernel direct_kernel(std::int64_t target, LineKind kind, const LineFormula& formula,
-                           DType type, bool columns);
+                           DType type, bool columns, bool adds = false);
 
 class DirectLines {
  public:
@@ -68,10 +71,12 @@ class DirectLines {
   void apply(const Call& call, Range lines, Range positions, LineArrays factors) const;
 
  private:
+  void choose_writer(const CpuDevice& device, const LineProblem& problem);
   DirectJob job_of(const Call& call, Range lines, Range positions) const;
   Affine affine_of(LineArrays factors) const;
   /// A few dense columns need no turning: many positions make one row, with the factors repeated.
-  void apply_joined(const Call& call, Range lines, Range positions, LineArrays factors) const;
+  template <class Visit>
+  void for_joined_rows(const Call& call, Range lines, Range positions, const Visit& visit) const;
 
   const TilePlan& plan_;
   LineFormula formula_;
@@ -80,7 +85,8 @@ class DirectLines {
   DirectKernel kernel_ = nullptr;
   DirectKernel one_pass_ = nullptr;
   NormKernels::Write writer_ = nullptr;
-  float alpha_ = 0;  // Of its activation.
+  float alpha_ = 0;                 // Of its activation.
+  std::optional<Access> residual_;  // What it adds.
 };
 
 }  // namespace treadle::detail::cpu

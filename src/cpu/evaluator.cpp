@@ -85,10 +85,17 @@ void gather(const std::byte* tensor, std::span<const Axis> axes, const OffsetTab
   });
 }
 
+/// Whether neighbouring values each stand for a short run.
+bool spreads(std::span<const Axis> axes) {
+  return axes.size() > 1 && axes[0].stride == 0 && axes[0].size <= granule && axes[1].stride == 1 &&
+         axes[1].size >= short_run;
+}
+
 /// Whether an operand is read faster through a table, even counting the time to make it.
 bool wants_table(std::span<const Axis> axes, std::int64_t count) {
   const bool has_runs = axes[0].stride == 0 || axes[0].stride == 1;
-  return axes.size() > 1 && axes[0].size < (has_runs ? short_run : 64) && count >= 8 * block_size;
+  return axes.size() > 1 && axes[0].size < (has_runs ? short_run : 64) && count >= 8 * block_size &&
+         !spreads(axes);
 }
 
 /// Whether a dense tensor meets neighbouring values, one for each of its planes.
@@ -211,6 +218,20 @@ const Real* Evaluator<Real>::fetch(const Call& call, int step, std::int64_t inde
   const auto axes = program_.axes_of(access);
   const int size = size_of(access.type);
   std::byte* base = call.locate(access);
+  if (spreads(axes)) {
+    const std::int64_t run = axes[0].size;
+    const std::int64_t rest = std::min(count, run - index % run);  // Of the first run.
+    const std::int64_t runs = 1 + divide_up(count - rest, run);
+    BlockBuffer<Real> values;
+    Cursor(axes.subspan(1), index / run)
+        .for_each_run(runs, [&](auto done, auto offset, auto length) {
+          load(base + offset * size, values.values + done, length);
+        });
+    kernels_.fill(values.values[0], buffer, rest);
+    kernels_.spread(values.values + 1, run, buffer + rest, count - rest);
+    return buffer;
+  }
+
   // A row that is broadcast over the rows after it is read once, and then doubled.
   std::int64_t fresh = count;
   if (axes.size() > 1 && axes[1].stride == 0 && axes[0].size < count / 2) {

@@ -60,6 +60,8 @@ struct BlockKernels {
   Accumulate (*accumulate)(DType type);
   Transpose (*transpose)(DType type);
   void (*fill)(Real value, Real* out, std::int64_t count);
+  /// out[i] = values[i / size]
+  void (*spread)(const Real* values, std::int64_t size, Real* out, std::int64_t count);
   /// Like `apply`, past the cache to an `out` that is aligned to a cache line. Null for a formula
   /// that takes long enough to hide a separate store.
   Apply (*apply_streaming)(const Formula& formula);
@@ -166,7 +168,9 @@ struct NormKernels {
                       std::int64_t count);
   /// The loop that also activates, and stores the source's type. Null if there is none.
   using Write = void (*)(const AffineRows& job);
-  Write (*writer)(bool by_column, bool has_dy, FusedActivation::Kind activation);
+  /// What the job's `dy` is: a residual is added as it is.
+  enum class Second : std::uint8_t { none, gradient, residual };
+  Write (*writer)(bool by_column, Second second, FusedActivation::Kind activation);
 };
 
 /// `target` is one of Highway's.

@@ -6,6 +6,12 @@ namespace {
 /// With room for what vectors and squares read and write past the end.
 std::int64_t padded(std::int64_t count) { return (divide_up(count, granule) + 1) * granule; }
 
+/// The map's transpose has loops of its own for two or three, which read nothing past their input.
+bool is_thin(std::int64_t rows, std::int64_t columns) {
+  return std::min(rows, columns) >= 2 && std::min(rows, columns) <= 3 &&
+         std::max(rows, columns) >= 16;
+}
+
 thread_local WorkingMemory tile_memory;
 
 }  // namespace
@@ -44,9 +50,7 @@ void TilePlan::write(const Call& call, SideTensor tensor, Range range, const flo
 
 void TilePlan::turn(Panel in, std::int64_t rows, std::int64_t columns, float* out,
                     std::int64_t out_pitch) const {
-  // The map's transpose has loops of its own for two or three.
-  if (std::min(rows, columns) > 3 || std::min(rows, columns) < 2 || std::max(rows, columns) < 16)
-    return helpers.turn(in, rows, columns, out, out_pitch);
+  if (!is_thin(rows, columns)) return helpers.turn(in, rows, columns, out, out_pitch);
   blocks.transpose(DType::f32)(in.data, in.pitch, out, out_pitch, columns, rows);
 }
 
@@ -106,14 +110,17 @@ Panel Tiles::fetch(Role role, float* buffer) {
     return {reinterpret_cast<const float*>(address(role, from)), from.stride};
   }
   float* values = changes ? changed_ : plan_.tiling.is_turned() ? spare_ : buffer;
-  convert(role, values);
+  const bool needs_no_copy = plan_.tiling.is_turned() && plan_.whole[role].type == DType::f32 &&
+                             !changes && from.is_contiguous() && is_thin(from.count, from.length);
+  if (!needs_no_copy) convert(role, values);
   if (changes) {
     convert(LineSlots::extra, spare_);
     const Formula formula{.action = has_dy ? Action::gradient : Action::binary};
     plan_.blocks.apply(formula)(spare_, values, values, from.count * from.length, 0, 0);
   }
   if (plan_.tiling.is_turned()) {
-    plan_.turn({values, from.length}, from.count, from.length, buffer, from.count);
+    const float* in = needs_no_copy ? reinterpret_cast<const float*>(address(role, from)) : values;
+    plan_.turn({in, from.length}, from.count, from.length, buffer, from.count);
     values = buffer;
   }
   // Spare lanes take part in the kernels' choices, so they must not hold what another call left.

@@ -87,11 +87,7 @@ class LinesRoutine final : public Routine {
   /// Shares out chunks of targets, of which each merges `parts`. A few aren't worth a thread.
   template <class Visit>
   void for_each_chunk(std::int64_t parts, const Visit& visit) const {
-    const std::int64_t chunks = divide_up(t_.targets(), chunk);
-    const std::int64_t each = divide_up(32, parts);
-    threads_.run(divide_up(chunks, each), [&](std::int64_t task) {
-      for (std::int64_t i = task * each; i < std::min(chunks, (task + 1) * each); ++i) visit(i);
-    });
+    threads_.run_in_batches(divide_up(t_.targets(), chunk), divide_up(32, parts), visit);
   }
 
   template <class Visit>

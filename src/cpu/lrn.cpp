@@ -80,7 +80,8 @@ class TiledLrn final : public Routine {
 
   void forward(const Call& call, std::int64_t begin, std::int64_t end) const {
     const BoxReader src = input_reader(device_, call, src_, squares_.shape);
-    float* const direct = squares_.in_place ? dst_.direct(call) : nullptr;
+    float* const direct =
+        squares_.in_place && dst_.is_direct() ? dst_.corner(call, Box{}) : nullptr;
     TileMemory& memory = TileMemory::take();
     TileFolder squares(squares_, memory.tables[0]);
     auto& x = memory.buffers[0];

@@ -4,6 +4,7 @@
 
 #include "core/map_problem.hpp"
 #include "cpu/evaluator.hpp"
+#include "cpu/staged_writes.hpp"
 #include "cpu/transposed_tiles.hpp"
 
 namespace treadle::detail::cpu {
@@ -233,14 +234,18 @@ class CopyRoutine final : public Routine {
     }
     const int size = size_of(src.type);
     const std::int64_t length = 4 * task_work / size;
+    const auto axes = program_.axes_of(src);
+    if (axes.size() > 1 && axes[0].size * size < long_run && program_.is_dense(program_.dst)) {
+      return gather_runs(from, to, axes[0].size * size, length / axes[0].size);
+    }
     device_.threads.run(divide_up(program_.count, length), [&](std::int64_t task) {
       Cursor source(program_.axes_of(src), task * length);
       Cursor target(program_.axes_of(program_.dst), task * length);
       for (std::int64_t left = std::min(length, program_.count - task * length); left > 0;) {
         const std::int64_t count = std::min({left, source.run(), target.run()});
-        // Streaming a short run would leave most of its cache lines half written.
-        const auto copy = streaming_ && count * size >= 1024 ? device_.map.stream_copy : plain_copy;
-        if (count * size < 1024) {
+        const auto copy =
+            streaming_ && count * size >= long_run ? device_.map.stream_copy : plain_copy;
+        if (count * size < long_run) {
           for (std::int64_t i = 0; i < count * size; i += cache_line) {
             __builtin_prefetch(from + source.offset() * size + i + prefetch_distance);
             __builtin_prefetch(to + target.offset() * size + i + prefetch_distance);
@@ -256,6 +261,27 @@ class CopyRoutine final : public Routine {
   }
 
  private:
+  /// Short runs of `bytes` to a dense tensor, `each` of them in a task.
+  void gather_runs(const std::byte* src, std::byte* dst, std::int64_t bytes,
+                   std::int64_t each) const {
+    const auto axes = program_.axes_of(program_.steps[0].operand);
+    const std::int64_t size = size_of(program_.dst.type);
+    const std::int64_t runs = program_.count / axes[0].size;
+    const auto write = [&](std::int64_t first, std::int64_t count, std::byte* to) {
+      with_chunk(bytes, [&](auto chunk) {
+        Cursor(axes.subspan(1), first)
+            .for_each_run(count, [&](auto done, auto offset, auto length) {
+              copy_rows<decltype(chunk)::value>(to + done * bytes, bytes, src + offset * size,
+                                                axes[1].stride * size, bytes, length);
+            });
+      });
+    };
+    device_.threads.run(divide_up(runs, each), [&](std::int64_t task) {
+      write_records(device_, streaming_, dst, bytes, task * each, std::min(runs, (task + 1) * each),
+                    write);
+    });
+  }
+
   const CpuDevice& device_;
   Program program_;
   bool streaming_;

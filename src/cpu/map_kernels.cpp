@@ -148,6 +148,7 @@ BlockKernels<Lane> block_kernels(decltype(BlockKernels<Lane>::store) store) {
                                        []<class T>(Type<T>) { return &transpose_block<T, Lane>; });
               },
           .fill = &fill_block<Lane>,
+          .spread = &spread_block<Lane>,
           .apply_streaming = &streaming_kernel<Lane>};
 }
 

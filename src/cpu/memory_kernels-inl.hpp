@@ -76,6 +76,25 @@ void fill_block(Lane value, Lane* out, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += Vector<Lane>::lanes) Vector<Lane>(value).store(out + i);
 }
 
+template <class Lane>
+void spread_block(const Lane* values, std::int64_t size, Lane* out, std::int64_t count) {
+  using V = Vector<Lane>;
+  if (size > V::lanes) {
+    for (std::int64_t i = 0; i < count; i += size)
+      fill_block(*values++, out + i, std::min(size, count - i));
+    return;
+  }
+  // Each vector overwrites the part of a run that the one before ended in.
+  const typename V::Tag tag;
+  const std::int64_t runs = V::lanes / size;
+  const V places = V(hn::Iota(tag, 0)) / static_cast<Lane>(size);
+  const auto order =
+      hn::IndicesFromVec(tag, hn::ConvertTo(hn::RebindToSigned<typename V::Tag>(), places.v));
+  for (std::int64_t i = 0; i < count; i += runs * size, values += runs) {
+    V(hn::TableLookupLanes(V::load(values).v, order)).store(out + i);
+  }
+}
+
 /// Stores whole groups of four vectors. With `KeepBits`, T is bf16 and x came from one.
 template <class T, Rounding Mode, bool KeepBits>
 HWY_NOINLINE void store_groups(const float* x, const std::uint32_t* random, T* to,

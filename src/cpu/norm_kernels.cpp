@@ -213,8 +213,9 @@ void affine(const void* x, const void* dy, const Affine& k, float* out, std::int
 }
 
 using Kind = FusedActivation::Kind;
+using Second = NormKernels::Second;
 
-template <class T, bool Each, bool Gradient, Kind K>
+template <class T, bool Each, Second S, Kind K>
 void write_rows(const AffineRows& given) {
   const AffineRows job = given;  // One that a store can't change.
   const auto activation = fused_activation<K, T>(job.alpha);
@@ -228,33 +229,40 @@ void write_rows(const AffineRows& given) {
     const T* dy = static_cast<const T*>(job.dy.data) + row * job.dy.pitch;
     T* dst = static_cast<T*>(job.dst) + row * job.dst_pitch;
     const std::int64_t at = Each ? 0 : row;
-    const auto compute = affine_of<Each, Gradient>(
+    const auto compute = affine_of<Each, S == Second::gradient>(
         x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at}, lead);
     write_run(
         dst, job.columns, job.streaming,
-        [&](std::int64_t i, int chain, auto read)
-            TREADLE_LAMBDA { return activation(compute(i, chain, read)); },
+        [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+          const Real y = compute(i, chain, read);
+          if constexpr (S != Second::residual) return activation(y);
+          prefetch_chain(dy + lead + i, chain);
+          return activation(y + read(dy + i));
+        },
         lead);
   }
 }
 
 template <class T, bool Each>
-NormKernels::Write writer_of(bool has_dy, Kind activation) {
-  if (has_dy) return &write_rows<T, Each, true, Kind::none>;
+NormKernels::Write writer_of(Second second, Kind activation) {
+  if (second == Second::gradient) return &write_rows<T, Each, Second::gradient, Kind::none>;
+  if (second == Second::residual) {
+    return activation == Kind::relu ? &write_rows<T, Each, Second::residual, Kind::relu> : nullptr;
+  }
   switch (activation) {
-    case Kind::none: return &write_rows<T, Each, false, Kind::none>;
-    case Kind::relu: return &write_rows<T, Each, false, Kind::relu>;
-    case Kind::swish: return &write_rows<T, Each, false, Kind::swish>;
+    case Kind::none: return &write_rows<T, Each, Second::none, Kind::none>;
+    case Kind::relu: return &write_rows<T, Each, Second::none, Kind::relu>;
+    case Kind::swish: return &write_rows<T, Each, Second::none, Kind::swish>;
     default: return nullptr;
   }
 }
 
 template <class T>
-NormKernels::Write writer(bool by_column, bool has_dy, Kind activation) {
+NormKernels::Write writer(bool by_column, Second second, Kind activation) {
   if constexpr (std::is_integral_v<T>) {
     return nullptr;
   } else {
-    return (by_column ? writer_of<T, true> : writer_of<T, false>)(has_dy, activation);
+    return (by_column ? writer_of<T, true> : writer_of<T, false>)(second, activation);
   }
 }
 

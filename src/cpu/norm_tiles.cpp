@@ -82,7 +82,9 @@ NormWriter::NormWriter(const CpuDevice& device, const NormKernels& kernels, Norm
   const auto activation = FusedActivation::of(epilogue_.program().steps);
   // Rows are joined where the source's are dense, so the destination's must lie alike.
   if (!activation || !layout.dst || layout.dst->pitch != layout.src.pitch) return;
-  fused_ = kernels.writer(layout.src.channels_last, has_dy, activation->kind);
+  fused_ = kernels.writer(layout.src.channels_last,
+                          has_dy ? NormKernels::Second::gradient : NormKernels::Second::none,
+                          activation->kind);
   dst_ = *layout.dst;
   alpha_ = activation->alpha;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
 
+#include "math/rounding_up.hpp"
 #include "treadle/engine.hpp"
 
 namespace treadle::detail::cpu {
@@ -27,6 +29,14 @@ class Threads {
   template <class F>
   void run(std::int64_t tasks, const F& task, bool backwards = false) const {
     run_tasks(tasks, std::cref(task), backwards);
+  }
+
+  /// Calls `visit(i)` for i from 0 to `count` - 1, with `batch` of them in a task.
+  template <class F>
+  void run_in_batches(std::int64_t count, std::int64_t batch, const F& visit) const {
+    run(divide_up(count, batch), [&](std::int64_t task) {
+      for (std::int64_t i = task * batch; i < std::min(count, (task + 1) * batch); ++i) visit(i);
+    });
   }
 
  private:

@@ -42,8 +42,8 @@ Answer through_tiles(const CpuDevice& device, const Program& pass, const Transpo
 /// Parts of an axis, of which the last also takes what is left.
 struct Parts {
   std::int64_t count() const { return std::max<std::int64_t>(size / each, 1); }
-  std::int64_t length(std::int64_t part) const {
-    return part + 1 < count() ? each : size - part * each;
+  std::int64_t length(std::int64_t start) const {
+    return size - start < 2 * each ? size - start : each;
   }
 
   std::int64_t size;
@@ -69,17 +69,10 @@ Answer without_tiles(const CpuDevice& device, const Program& pass, const Transpo
     const Access& operand = pass.steps[0].operand;
     const auto* src = reinterpret_cast<const float*>(call.locate(operand));
     auto* dst = reinterpret_cast<float*>(call.locate(pass.dst));
-    device.threads.run(divide_up(parts, batch), [&](std::int64_t task) {
-      for (std::int64_t i = task * batch; i < std::min(parts, (task + 1) * batch); ++i) {
-        const std::int64_t column = i % across.count();
-        const std::int64_t middle = i / across.count() % turn.middle;
-        const std::int64_t band = i / across.count() / turn.middle;
-        const std::int64_t row = band % down.count();
-        const std::int64_t corner = (band / down.count() * turn.rows + row * down.each) * pitch +
-                                    middle * turn.columns + column * across.each;
-        transpose(src + Cursor(pass.axes_of(operand), corner).offset(), turn.column_stride,
-                  dst + corner, pitch, down.length(row), across.length(column));
-      }
+    device.threads.run_in_batches(parts, batch, [&](std::int64_t i) {
+      const TileCorner corner(turn, i, down.count(), across.count(), down.each, across.each);
+      transpose(src + Cursor(pass.axes_of(operand), corner.index).offset(), turn.column_stride,
+                dst + corner.index, pitch, down.length(corner.row), across.length(corner.column));
     });
   });
 }
@@ -107,41 +100,6 @@ Answer plan_transpose(const Planner& planner, const MapProblem& problem) {
   if (!streaming && suits_squares(pass, turn)) return without_tiles(device, pass, turn);
   return through_tiles<float>(device, pass, turn, device.map.narrow.transpose(DType::f32),
                               streaming);
-}
-
-// A shuffle of a few channels that are last moves bytes within a vector or a few.
-Answer plan_records(const Planner& planner, const MapProblem& problem) {
-  if (problem.passes.size() != 1 || !problem.passes[0].conversion.keep_bits) {
-    return "it is not a plain copy of whole blocks";
-  }
-  const Program& pass = problem.passes[0];
-  const auto axes = pass.axes_of(pass.steps[0].operand);
-  const int size = size_of(pass.dst.type);
-  if (!pass.is_dense(pass.dst) || axes.size() != 3 || axes[1].stride != 1 ||
-      axes[0].stride != axes[1].size || axes[2].stride != axes[0].size * axes[1].size ||
-      axes[2].stride * size > RecordOrder::longest) {
-    return "it does not transpose dense planes of up to 64 bytes";
-  }
-  const CpuDevice& device = device_of(planner);
-  const RecordPermute permute = record_permute(device.target);
-  if (permute == nullptr) return "this instruction set can't shuffle bytes";
-  // The smallest planes share a vector.
-  const std::int64_t plane = axes[2].stride * size;
-  RecordOrder order{.size = static_cast<int>(std::max<std::int64_t>(16 / plane, 1) * plane)};
-  for (int i = 0; i < order.size; ++i) {
-    const std::int64_t element = i % plane / size;
-    const std::int64_t source = element % axes[0].size * axes[0].stride + element / axes[0].size;
-    order.sources[i] = static_cast<std::uint8_t>(i + (source - element) * size);
-  }
-  return routine_of([&device, src = pass.steps[0].operand, dst = pass.dst, order, permute,
-                     bytes = pass.count * size](const Call& call) {
-    const std::int64_t length = (1 << 17) / order.size * order.size;
-    device.threads.run(divide_up(bytes, length), [&](std::int64_t task) {
-      const std::int64_t first = task * length;
-      permute(order, call.locate(src) + first, call.locate(dst) + first,
-              std::min(length, bytes - first));
-    });
-  });
 }
 
 }  // namespace treadle::detail::cpu

@@ -109,51 +109,6 @@ void transpose_squares(const float* src, std::int64_t stride, float* out, std::i
   }
 }
 
-/// Each of a record's blocks of 16 bytes takes its share of every other.
-template <int Blocks>
-void permute_records(const RecordOrder& order, const std::byte* src, std::byte* dst,
-                     std::int64_t bytes) {
-  constexpr std::int64_t block = 16;
-  const hn::Full128<std::uint8_t> tag;
-  std::uint8_t picks[Blocks][Blocks * block];
-  for (auto& row : picks) std::ranges::fill(row, 0x80);
-  for (int i = 0; i < order.size; ++i)
-    picks[order.sources[i] / block][i] = order.sources[i] % block;
-  const std::int64_t size = order.size;
-  const auto* from = reinterpret_cast<const std::uint8_t*>(src);
-  auto* to = reinterpret_cast<std::uint8_t*>(dst);
-  std::int64_t at = 0;
-  // Each record overwrites what the one before spilled.
-  for (; at + Blocks * block <= bytes; at += size) {
-    prefetch_ahead(from + at, 1);
-    prefetch_ahead(to + at, 1);
-    hn::Vec<decltype(tag)> in[Blocks];
-    HWY_UNROLL(4)
-    for (int j = 0; j < Blocks; ++j) in[j] = hn::LoadU(tag, from + at + j * block);
-    HWY_UNROLL(4)
-    for (int i = 0; i < Blocks; ++i) {
-      auto out = hn::Zero(tag);
-      HWY_UNROLL(4)
-      for (int j = 0; j < Blocks; ++j) {
-        out = hn::Or(out, hn::TableLookupBytesOr0(in[j], hn::LoadU(tag, picks[j] + i * block)));
-      }
-      hn::StoreU(out, tag, to + at + i * block);
-    }
-  }
-  for (std::int64_t i = 0; at + i < bytes; ++i) {
-    to[at + i] = from[at + i / size * size + order.sources[i % size]];
-  }
-}
-
-RecordPermute make_record_permute() {
-  if constexpr (HWY_TARGET == HWY_SSE2) return nullptr;
-  return [](const RecordOrder& order, const std::byte* src, std::byte* dst, std::int64_t bytes) {
-    constexpr RecordPermute by_blocks[] = {permute_records<1>, permute_records<2>,
-                                           permute_records<3>, permute_records<4>};
-    by_blocks[(order.size - 1) / 16](order, src, dst, bytes);
-  };
-}
-
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -166,10 +121,6 @@ ShortTranspose short_transpose(std::int64_t target) {
 
 SquareTranspose square_transpose(std::int64_t target) {
   return TREADLE_FOR_TARGET(target, transpose_squares);
-}
-
-RecordPermute record_permute(std::int64_t target) {
-  return TREADLE_FOR_TARGET(target, make_record_permute)();
 }
 
 }  // namespace treadle::detail::cpu

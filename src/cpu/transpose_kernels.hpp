@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace treadle::detail::cpu {
@@ -20,20 +19,5 @@ using SquareTranspose = void (*)(const float* src, std::int64_t stride, float* o
 inline constexpr int least_square = 16;
 
 SquareTranspose square_transpose(std::int64_t target);
-
-/// Records of up to 64 bytes, whose bytes all move alike.
-struct RecordOrder {
-  static constexpr int longest = 64;
-
-  int size = 0;
-  std::uint8_t sources[longest]{};  ///< Where each byte of a record comes from.
-};
-
-/// Copies `bytes` of whole records.
-using RecordPermute = void (*)(const RecordOrder& order, const std::byte* src, std::byte* dst,
-                               std::int64_t bytes);
-
-/// Null if the processor can't shuffle bytes.
-RecordPermute record_permute(std::int64_t target);
 
 }  // namespace treadle::detail::cpu

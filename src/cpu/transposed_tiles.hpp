@@ -8,6 +8,22 @@
 
 namespace treadle::detail::cpu {
 
+/// Where one of the rectangles starts into which a `Transposition` is cut.
+struct TileCorner {
+  /// Each plane has `down` by `across` rectangles, of which all but the last have this size.
+  TileCorner(const Transposition& turn, std::int64_t number, std::int64_t down, std::int64_t across,
+             std::int64_t height, std::int64_t width)
+      : row(number / across / turn.middle % down * height), column(number % across * width) {
+    const std::int64_t middle = number / across % turn.middle;
+    const std::int64_t outer = number / across / turn.middle / down;
+    index = ((outer * turn.rows + row) * turn.middle + middle) * turn.columns + column;
+  }
+
+  std::int64_t row;
+  std::int64_t column;
+  std::int64_t index;  ///< Flat.
+};
+
 /// How a `Transposition` is cut into tiles and tasks.
 class TransposedTiles {
  public:
@@ -42,13 +58,10 @@ class TransposedTiles {
     const Access& operand = program_.steps[turn_.step].operand;
     const std::int64_t row_length = turn_.columns * turn_.middle;
     for (std::int64_t i = task * batch_; i < std::min(tiles_, (task + 1) * batch_); ++i) {
-      const std::int64_t column = i % across_ * width_;
-      const std::int64_t middle = i / across_ % turn_.middle;
-      const std::int64_t row = i / across_ / turn_.middle % down_ * height_;
-      const std::int64_t outer = i / across_ / turn_.middle / down_;
-      const std::int64_t corner =
-          (outer * turn_.rows + row) * row_length + middle * turn_.columns + column;
-      const std::int64_t rows = std::min(height_, turn_.rows - row);
+      const TileCorner place(turn_, i, down_, across_, height_, width_);
+      const std::int64_t column = place.column;
+      const std::int64_t corner = place.index;
+      const std::int64_t rows = std::min(height_, turn_.rows - place.row);
       const std::int64_t left = turn_.columns - column;
       // Where a row is cut, the cut moves on to the next cache line, so that lines are written
       // whole.

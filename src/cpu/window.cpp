@@ -34,12 +34,15 @@ void merge_whole_axes(window::Shape& shape) {
   }
 }
 
-/// To stream, plain loops along rows need a buffer, whose copy overlaps no arithmetic. That pays
-/// where rows are cut into parts of whole cache lines, which the processor can't foresee.
+/// Long rows stream by themselves, unless many of their cache lines are not whole. Other plain
+/// loops along rows need a buffer, whose copy overlaps no arithmetic. That pays where rows are cut
+/// into parts of whole cache lines, which the processor can't foresee.
 bool gains_by_streaming(const FoldPlan& plan, DType dst) {
   if (plan.wide || dst != DType::f32 || window::is_indexed(plan.fold)) return true;
   const std::int64_t row = plan.shape.output_pitch(window::height);
-  return row > LaneTable::most_row && row * sizeof(float) % cache_line == 0;
+  const bool whole_lines = row * sizeof(float) % cache_line == 0;
+  return plan.has_long_rows() ? whole_lines || row >= 512
+                              : whole_lines && row > LaneTable::most_row;
 }
 
 class TiledWindow final : public Routine {
@@ -81,7 +84,9 @@ class TiledWindow final : public Routine {
         run_pixels(call, folder, box, folder.fetch(src, in), out);
         continue;
       }
-      float* const target = folder.spills() ? nullptr : dst_.target(call, box);
+      float* const target = plan_.writes_rows ? dst_.corner(call, box)
+                            : folder.spills() ? nullptr
+                                              : dst_.target(call, box);
       const void* numbers = nullptr;
       if (selects && plan_.in_place) {
         numbers = saved.data + offset_of(read, saved.pitches);
@@ -98,9 +103,8 @@ class TiledWindow final : public Routine {
 
   void run_pixels(const Call& call, TileFolder& folder, const window::Box& box, const float* in,
                   float* buffer) const {
-    if (float* dst = dst_.direct(call)) {
-      return folder.run_pixels(in, dst + offset_of(box, dst_.pitches()),
-                               dst_.pitches()[window::height]);
+    if (dst_.is_direct()) {
+      return folder.run_pixels(in, dst_.corner(call, box), dst_.pitches()[window::height]);
     }
     folder.run_pixels(in, buffer, box.pitch(window::height));
     dst_.write(call, box, buffer);
@@ -125,10 +129,11 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
   const std::size_t bytes = bytes_moved(problem.tensors);
   plan.fits_cache = bytes <= 8 << 20;  // A larger cache is nearly as far as memory.
+  plan.choose_shortcut();
   BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
                 gains_by_streaming(plan, problem.desc(problem.dst).dtype()) &&
                     device_of(planner).should_stream(bytes));
-  plan.choose_shortcut();
+  plan.writes_rows = plan.has_long_rows() && dst.is_plain();
   plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(
       problem.desc(problem.src).dtype() == DType::f32 &&

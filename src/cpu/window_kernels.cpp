@@ -124,21 +124,7 @@ WindowKernels make_window_kernels() {
             window::with_fold(fold,
                               [&](auto f) { fold_lanes<decltype(f)::value>(job, columns, rows); });
           },
-      .fold_lanes_first =
-          [](const FoldJob& job, const LaneTable& columns, LaneRows rows, float* between) {
-            // Only narrow vectors have enough arithmetic in a row to hide the memory's work.
-            if (lanes > 8 || rows.out_pitch <= most_short_vectors * lanes)
-              return fold_all_lanes_first(job, columns, rows, between);
-            const Spread widest =
-                *std::max_element(columns.spreads, columns.spreads + columns.size);
-            with_spread(widest, [&](auto spread) {
-              constexpr Spread S =
-                  std::clamp(decltype(spread)::value, Spread::one_vector, Spread::far);
-              (columns.vectors[0].count == 1
-                   ? fold_lanes_first<S, 1>
-                   : fold_lanes_first<S, LaneTable::most_early_taps>)(job, columns, rows, between);
-            });
-          },
+      .fold_lanes_first = fold_lanes_first,
       .fold_runs =
           [](Fold fold, const float* in, int runs, int length, float* out) {
             (fold == Fold::max ? fold_runs<Fold::max> : fold_runs<Fold::sum>)(in, runs, length,

@@ -50,6 +50,7 @@ struct LaneTable {
   static constexpr int most_values = 8192;
   static constexpr int least_lanes = 4;
   static constexpr int most_early_taps = 2;
+  static constexpr int most_short_vectors = 8;  ///< Of a row whose sums fit the registers.
   /// The value of a lane that lacks the tap. It stays negative when a row's number is added.
   static constexpr float absent = -0x1p30F;
 
@@ -120,7 +121,8 @@ struct FoldJob {
   bool has_small_denominators;
   bool has_byte_indices;  ///< Only for `fold_channels`.
   bool reads_cache;       ///< The inputs are likely to be there.
-  bool streams;           ///< Store past the cache. Every vector of `out` is then aligned.
+  /// Store past the cache. Except for `fold_lanes_first`, every vector of `out` is then aligned.
+  bool streams;
 };
 
 struct LaneRows {
@@ -142,8 +144,9 @@ struct WindowKernels {
                      LaneRows rows);
   /// A sum that folds each of the input's `rows` along its lanes into `between`, where the rows of
   /// outputs read it. All vectors have as many taps, up to `LaneTable::most_early_taps`.
+  /// Outputs lie `out_pitch` apart. If that is long, nothing is written past a row.
   void (*fold_lanes_first)(const FoldJob& job, const LaneTable& columns, LaneRows rows,
-                           float* between);
+                           float* between, std::int64_t out_pitch);
   /// The sum or the largest of each of `runs` runs that follow each other in a padded array.
   void (*fold_runs)(window::Fold fold, const float* in, int runs, int length, float* out);
 };

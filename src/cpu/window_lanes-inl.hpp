@@ -7,6 +7,7 @@
 #define TREADLE_CPU_WINDOW_LANES_INL
 #endif
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -18,7 +19,6 @@ namespace treadle::detail::cpu::HWY_NAMESPACE {
 
 using Spread = LaneTable::Spread;
 
-inline constexpr int most_short_vectors = 8;
 /// Rows for each step of the lookahead.
 inline constexpr int short_rows_in_step = 16;
 
@@ -194,11 +194,47 @@ HWY_NOINLINE void sum_short_rows(const FoldJob& shared, int size) {
   }
 }
 
+/// Sums a row at each tap, last to first, and writes nothing past it.
+HWY_NOINLINE inline void sum_long_row(const FoldJob& job, std::span<const Tap> down, int size,
+                                      float* out, std::int64_t out_pitch) {
+  constexpr int few = 4;
+  const Real initial = job.initial;
+  const auto write = [&](const auto& sum) TREADLE_LAMBDA {
+    write_run(out, size, job.streams, sum,
+              std::max<std::int64_t>(out_pitch, prefetch_distance / 4));
+  };
+  if (down.empty() || down.size() > few) {
+    return write([&](std::int64_t i, int, auto) TREADLE_LAMBDA {
+      Real sum = initial;
+      for (auto tap = down.rbegin(); tap != down.rend(); ++tap)
+        sum = multiply_add(Real::load(job.in + tap->offset + i), tap->value, sum);
+      return sum;
+    });
+  }
+  with_count<few>(std::ssize(down), [&](auto taps) TREADLE_LAMBDA {
+    constexpr int count = decltype(taps)::value;
+    const float* in[count];
+    Real weights[count];
+    unrolled<count>([&](int k) TREADLE_LAMBDA {
+      in[k] = job.in + down[count - 1 - k].offset;
+      weights[k] = down[count - 1 - k].value;
+    });
+    write([&](std::int64_t i, int, auto) TREADLE_LAMBDA {
+      Real sum = initial;
+      unrolled<count>([&](int k) TREADLE_LAMBDA {
+        sum = multiply_add(Real::load(in[k] + i), weights[k], sum);
+      });
+      return sum;
+    });
+  });
+}
+
 /// All rows are folded along their lanes, with the taps in registers, and then together.
 inline void fold_all_lanes_first(const FoldJob& job, const LaneTable& columns, LaneRows inputs,
-                                 float* between) {
+                                 float* between, std::int64_t out_pitch) {
+  constexpr int most = LaneTable::most_short_vectors;
   const int size = inputs.out_pitch;
-  const bool are_short = size <= most_short_vectors * lanes;
+  const bool are_short = out_pitch <= most * lanes;
   job.lookahead->spread_over(columns.size + job.rows->size / (are_short ? short_rows_in_step : 1));
   FoldJob pass = job;
   pass.divides = pass.streams = false;
@@ -206,25 +242,26 @@ inline void fold_all_lanes_first(const FoldJob& job, const LaneTable& columns, L
   fold_lanes<Fold::sum>(pass, columns, inputs);
   pass.in = between;
   pass.out = job.out;
+  pass.streams = job.streams;
   if (are_short) {
-    return with_count<most_short_vectors>(divide_up(size, lanes), [&](auto vectors) TREADLE_LAMBDA {
+    return with_count<most>(divide_up(size, lanes), [&](auto vectors) TREADLE_LAMBDA {
       sum_short_rows<decltype(vectors)::value>(pass, size);
     });
   }
-  for (const TapLine& row : job.rows->used()) {
+  for (int r = 0; r < job.rows->size; ++r) {
     job.lookahead->step();
-    fold_row<Fold::sum>(pass, job.rows->taps_of(row), size, row.place);
+    sum_long_row(pass, job.rows->taps_of(job.rows->lines[r]), size, job.out + r * out_pitch,
+                 out_pitch);
   }
 }
 
 /// It goes row by row, so that the memory's work on one overlaps the arithmetic of the next.
 template <Spread S, int Count>
-HWY_NOINLINE void fold_lanes_first(const FoldJob& shared, const LaneTable& columns, LaneRows extent,
-                                   float* between) {
+HWY_NOINLINE void fold_lanes_by_row(const FoldJob& shared, const LaneTable& columns,
+                                    LaneRows extent, float* between, std::int64_t out_pitch) {
   FoldJob job = shared;
   job.lookahead->spread_over(std::max(extent.count, 1));
   const float* in = std::exchange(job.in, between);
-  job.divides = job.streams = false;
   const std::int64_t vectors = columns.size;
   float* next = between;
   for (const TapLine& row : job.rows->used()) {
@@ -245,8 +282,27 @@ HWY_NOINLINE void fold_lanes_first(const FoldJob& shared, const LaneTable& colum
       }
       job.lookahead->step();
     }
-    fold_row<Fold::sum>(job, down, extent.out_pitch, row.place);
+    sum_long_row(job, down, extent.out_pitch, job.out, out_pitch);
+    job.out += out_pitch;
   }
+}
+
+inline void fold_lanes_first(const FoldJob& job, const LaneTable& columns, LaneRows rows,
+                             float* between, std::int64_t out_pitch) {
+  // Only narrow vectors have enough arithmetic in a row to hide the memory's work.
+  if constexpr (lanes <= 8) {
+    if (out_pitch > LaneTable::most_short_vectors * lanes) {
+      const Spread widest = *std::max_element(columns.spreads, columns.spreads + columns.size);
+      return with_spread(widest, [&](auto spread) {
+        constexpr Spread S = std::clamp(decltype(spread)::value, Spread::one_vector, Spread::far);
+        const auto fold = columns.vectors[0].count == 1
+                              ? fold_lanes_by_row<S, 1>
+                              : fold_lanes_by_row<S, LaneTable::most_early_taps>;
+        fold(job, columns, rows, between, out_pitch);
+      });
+    }
+  }
+  fold_all_lanes_first(job, columns, rows, between, out_pitch);
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

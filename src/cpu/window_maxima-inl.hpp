@@ -45,6 +45,7 @@ HWY_NOINLINE inline void slide_max(const FoldJob& job, std::span<const Tap> down
   vertical.streams = false;
   FoldJob horizontal = job;
   horizontal.in = buffer;
+  horizontal.reads_cache = true;
   for (int done = 0; done < repeats.count; done += most_outputs) {
     const int outputs = std::min(most_outputs, repeats.count - done);
     for (int next = 0; next < channels; next += part) {

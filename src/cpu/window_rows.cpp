@@ -30,10 +30,7 @@ class ResampledRows final : public Routine {
   void run(const Call& call) const override {
     const std::int64_t parts = divide_up(shape_[width].outputs(), most_columns);
     const std::int64_t each = divide_up(8 * parts * most_columns, shape_.output_count());
-    device_.threads.run(divide_up(parts, each), [&](std::int64_t task) {
-      for (std::int64_t i = task * each; i < std::min(parts, (task + 1) * each); ++i)
-        run_part(call, i);
-    });
+    device_.threads.run_in_batches(parts, each, [&](std::int64_t part) { run_part(call, part); });
   }
 
  private:

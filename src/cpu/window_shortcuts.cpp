@@ -29,6 +29,8 @@ void FoldPlan::choose_shortcut() {
     return axis.backward || (axis.dilation == 1 && axis.taps(0).count > 0 &&
                              axis.taps(axis.outputs() - 1).count > 0);
   };
+  // With fewer channels, permutations are faster.
+  const int least_in_pixel = !lanes_first ? 2 : kernels.lanes > 8 ? 4 : 3;
   if (window::is_indexed(fold)) {
     // The windows reach nearly to the row's end, so that no vector lies far from its inputs.
     if (all_channels == 1 && across.scale == 2 && across.divisor == 1 && across.dilation == 1 &&
@@ -37,7 +39,7 @@ void FoldPlan::choose_shortcut() {
         std::ranges::all_of(shape.axes, has_taps)) {
       shortcut = Shortcut::pairs;
     }
-  } else if (all_channels >= (lanes_first ? 3 : 2) && all_channels <= PixelTable::most_channels &&
+  } else if (all_channels >= least_in_pixel && all_channels <= PixelTable::most_channels &&
              across.scale != across.divisor && window::most_taps(across) <= PixelTable::most_taps &&
              window::most_row_taps(shape) <= window::longest_sum) {
     shortcut = Shortcut::pixels;

@@ -100,8 +100,7 @@ BoxWriter::BoxWriter(const CpuDevice& device, Program program, const window::Sha
 
 float* BoxWriter::target(const Call& call, const Box& box) const {
   if (!plain_ || !is_contiguous(box, pitches_)) return nullptr;
-  float* first =
-      reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) + offset_of(box, pitches_);
+  float* first = corner(call, box);
   const bool whole_lines =
       bytes_to_line(first) == 0 && box.count[channels] * sizeof(float) % cache_line == 0;
   return cached_ || whole_lines ? first : nullptr;
@@ -164,9 +163,10 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     // Loops that go once over their outputs don't need them in the first-level cache.
     const int most = in_place || lanes_first ? room : room / 2;
     const auto fits = [&](const Tile& tile) {
-      const bool is_unbuffered = writes_in_place && in_place && wide && is_one_run(shape, tile);
+      const bool is_unbuffered =
+          writes_rows || (writes_in_place && in_place && wide && is_one_run(shape, tile));
       const std::int64_t outputs = tile.output_rows() * tile.output_row_size();
-      return outputs <= (is_unbuffered ? most_unbuffered : most) &&
+      return outputs <= (is_unbuffered ? std::max<std::int64_t>(most_unbuffered, most) : most) &&
              (!wide || outputs <= most_shared) && holds(tile) && (!also || also(tile));
     };
     // What is read twice then comes from the cache, and long runs matter more.
@@ -184,6 +184,7 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     }
     in_place = false;
   }
+  if (writes_rows && shape.output_pitch(height) > 512) room = large_tile;
   const std::optional<Tile> tile = choose();
   const auto is_whole = [&](int axis) { return tile->outputs[axis] == shape[axis].outputs(); };
   if (shortcut == Shortcut::planes && !(tile && is_whole(height) && is_whole(width))) {
@@ -335,6 +336,8 @@ void TileFolder::join_columns() {
   constexpr int longest_period = 4;
   const std::int64_t period = window::period(plan_.shape[width]);
   const bool joins = period <= longest_period && !spills();
+  // A column that stands alone still tells the loops how far ahead to ask for memory.
+  const int usual_step = divide_up(in_.count[width], out_.count[width]) * pitches_[width];
   int open[longest_period] = {-1, -1, -1, -1};  // The last line of each phase.
   const int count = std::exchange(columns_.size, 0);
   for (int w = 0, phase = 0; w < count; ++w, phase = phase + 1 < period ? phase + 1 : 0) {
@@ -356,7 +359,7 @@ void TileFolder::join_columns() {
     }
     last = columns_.size++;
     columns_.lines[last] = line;
-    columns_.repeats[last] = {};
+    columns_.repeats[last] = {.in_step = usual_step};
   }
 }
 
@@ -485,8 +488,9 @@ void TileFolder::run(const float* in, float* out, const void* in_indices, float*
   const LaneRows rows{rows_.size, in_.pitch(height), out_.pitch(height)};
   if (plan_.lanes_first) {
     const int inputs = in_.count[planes] * in_.count[depth] * in_.count[height];
-    return kernels.fold_lanes_first(job, lanes_, {inputs, rows.in_pitch, rows.out_pitch},
-                                    half_folded_);
+    return kernels.fold_lanes_first(
+        job, lanes_, {inputs, rows.in_pitch, rows.out_pitch}, half_folded_,
+        plan_.writes_rows ? plan_.shape.output_pitch(height) : rows.out_pitch);
   }
   lookahead_.spread_over(lanes_.size);
   if (plan_.folds_rows_apart()) {

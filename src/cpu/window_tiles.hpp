@@ -95,8 +95,11 @@ class BoxWriter {
 
   /// Whether results are best computed right in the destination.
   bool is_direct() const { return plain_ && cached_; }
-  float* direct(const Call& call) const {
-    return is_direct() ? reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) : nullptr;
+  bool is_plain() const { return plain_; }
+  /// The box's first element in a destination that `is_plain`.
+  float* corner(const Call& call, const window::Box& box) const {
+    return reinterpret_cast<float*>(call.locate(epilogue_.program().dst)) +
+           offset_of(box, pitches_);
   }
   /// Where to compute a box as a dense array, with nothing written past it. Null: in a buffer.
   /// Unless the destination is `cached`, the stores there should stream.
@@ -137,11 +140,19 @@ struct FoldPlan {
            !(shape[window::depth].is_identity() && shape[window::height].is_identity());
   }
 
+  /// Whether it is `lanes_first`, with rows that repay a loop each.
+  bool has_long_rows() const {
+    return lanes_first &&
+           shape.output_pitch(window::height) > LaneTable::most_short_vectors * kernels.lanes;
+  }
+
   WindowKernels kernels;
   NarrowWindowKernels narrow_kernels;
   Shortcut shortcut = Shortcut::none;
   /// Contiguous tiles need no buffer for their outputs. It is set before `choose_tile`.
   bool writes_in_place = false;
+  /// Long rows of `lanes_first` go straight to the destination, however far apart they lie.
+  bool writes_rows = false;
   bool fits_cache = false;  ///< All of the call's tensors do.
   window::Shape shape;
   window::Fold fold;
@@ -240,10 +251,7 @@ void for_each_output(const Threads& threads, const window::Shape& shape, const V
   constexpr std::int64_t task_taps = 1 << 14;
   const std::int64_t taps = window::most_taps(shape);
   const std::int64_t size = task_taps / std::clamp<std::int64_t>(taps, 1, task_taps);
-  const std::int64_t count = shape.output_count();
-  threads.run(divide_up(count, size), [&](std::int64_t task) {
-    for (std::int64_t i = task * size; i < std::min(count, (task + 1) * size); ++i) visit(i);
-  });
+  threads.run_in_batches(shape.output_count(), size, visit);
 }
 
 }  // namespace treadle::detail::cpu
