@@ -1,5 +1,5 @@
 // Forward passes with channels last that go straight from tensor to tensor: those of 8 and 16 bits,
-// for which a tile of f32 would take longer than the rest, and nearest resampling.
+// for which a tile of f32 would take longer than the rest, nearest resampling, and that of volumes.
 
 #include <algorithm>
 
@@ -140,6 +140,9 @@ Answer plan_raw_window(const Planner& planner, const WindowProblem& problem) {
   }
   const CpuDevice& device = device_of(planner);
   const PixelWork work = work_of(problem.fold, shape);
+  if (type == DType::f32 && work == PixelWork::weighted_sum && window::most_taps(shape) <= 4) {
+    return "tiles are faster for f32 with so few taps";
+  }
   const PixelFold fold = pixel_fold(device.target, work, type, shape[channels].outputs());
   if (fold == nullptr) return "its elements are wide, or its channels too few for a sum";
   return std::make_unique<RawWindow>(device, problem, layout, fold, work == PixelWork::copy);

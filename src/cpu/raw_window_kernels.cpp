@@ -175,37 +175,130 @@ void copy_row(const PixelRow& row) {
 
 constexpr int summed_together = 4 * Real::lanes;
 
-/// Sums with weights, whose elements are f32 only in registers.
+/// The weighted sums of `summed_together` channels. Bytes and bf16 are dealt out to the four
+/// vectors so that none leaves its 32-bit lane.
 template <class T>
-void sum_row(const PixelRow& shared) {
+class ChannelSums {
+ public:
+  TREADLE_MATH explicit ChannelSums(Real initial) : sums_{initial, initial, initial, initial} {}
+
+  TREADLE_MATH void take(const T* in, Real weight) {
+    unrolled<4>([&](int u)
+                    TREADLE_LAMBDA { sums_[u] = hn::MulAdd(part(in, u).v, weight.v, sums_[u].v); });
+  }
+
+  TREADLE_MATH void store(T* out, bool streams) const {
+    constexpr Rounding mode = Rounding::nearest_even;
+    if constexpr (std::is_same_v<T, bfloat16>) {
+      unrolled<2>([&](int u) TREADLE_LAMBDA {
+        const auto even = hn::BitCast(BitsTag(), round_to_bf16<mode>(sums_[2 * u], ints(0)));
+        const Ints odd = round_to_bf16<mode>(sums_[2 * u + 1], ints(0));
+        put(hn::OrAnd(hn::BitCast(IntTag(), hn::ShiftRight<16>(even)), odd, upper_halves()),
+            out + 2 * u * Real::lanes, streams);
+      });
+    } else if constexpr (sizeof(T) == 1) {
+      // Weights add up to 1, so nothing saturates.
+      const auto byte = [&]<int U>(Constant<U>) TREADLE_LAMBDA {
+        const Real rounded = hn::MulAdd(sums_[U].v, Real(1 / unit(U)).v, Real(rounder).v);
+        return hn::ShiftLeft<8 * U>(U == 3 ? bits_of(rounded)
+                                           : hn::And(bits_of(rounded), ints(0xff)));
+      };
+      put(hn::Or(hn::Or3(byte(Constant<0>{}), byte(Constant<1>{}), byte(Constant<2>{})),
+                 byte(Constant<3>{})),
+          out, streams);
+    } else {
+      const Ints no_random[4] = {ints(0), ints(0), ints(0), ints(0)};
+      store4<T, mode>(sums_, no_random, out, streams);
+    }
+  }
+
+  TREADLE_MATH void scale(Real factor) {
+    unrolled<4>([&](int u) TREADLE_LAMBDA { sums_[u] = sums_[u] * factor; });
+  }
+
+ private:
+  static TREADLE_MATH Ints upper_halves() { return ints(-(1 << 16)); }
+
+  /// What a 1 in byte number u counts for in its sum.
+  static constexpr float unit(int u) {
+    return std::is_unsigned_v<T> && u < 3 ? static_cast<float>(1 << 8 * u) : 1;
+  }
+
+  static TREADLE_MATH Real part(const T* in, int u) {
+    if constexpr (std::is_same_v<T, bfloat16>) {
+      const auto shorts = hn::LoadU(
+          ShortTag(), reinterpret_cast<const std::int16_t*>(in) + u / 2 * 2 * Real::lanes);
+      const Ints pairs = hn::BitCast(IntTag(), shorts);
+      return from_bits(u % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, upper_halves()));
+    } else if constexpr (sizeof(T) == 1) {
+      const Ints quads = hn::BitCast(IntTag(), hn::LoadU(hn::ScalableTag<T>(), in));
+      const Ints top = hn::ShiftRight<24>(hn::ShiftLeftSame(quads, 24 - 8 * u));
+      const Ints unsigned_top =
+          hn::BitCast(IntTag(), hn::ShiftRight<24>(hn::BitCast(BitsTag(), quads)));
+      return hn::ConvertTo(FloatTag(), std::is_signed_v<T> ? top
+                                       : u == 3            ? unsigned_top
+                                                           : hn::And(quads, ints(0xff << 8 * u)));
+    } else {
+      return load(in + u * Real::lanes);
+    }
+  }
+
+  Real sums_[4];
+};
+
+/// Sums with weights, whose elements are f32 only in registers.
+template <class T, bool Streams>
+HWY_NOINLINE void sum_pixels(const PixelRow& shared) {
   constexpr std::int64_t lead = prefetch_distance / 2 / sizeof(T);
   const PixelRow row = shared;
   const auto channels = static_cast<std::int64_t>(row.pixel / sizeof(T));
   auto* out = reinterpret_cast<T*>(row.out);
   for (const PixelRow::Column& column : row.columns) {
+    // A mean's last place in f32 is far below that of 16 bits, so a product will do.
     const float denominator = row.denominator * column.denominator;
-    for (std::int64_t next = 0; next < channels; next += summed_together) {
-      const std::int64_t at = std::min(next, channels - summed_together);  // The last overlaps.
-      Real sums[4] = {row.initial, row.initial, row.initial, row.initial};
-      for (const PixelRow::Input& input : row.rows) {
-        const std::byte* tap = input.start + column.offset;
-        for (int k = 0; k < column.taps; ++k, tap += row.tap_step) {
+    const auto sum = [&](const auto& for_each_tap) TREADLE_LAMBDA {
+      for (std::int64_t next = 0; next < channels; next += summed_together) {
+        const std::int64_t at = std::min(next, channels - summed_together);  // The last overlaps.
+        ChannelSums<T> sums(row.initial);
+        for_each_tap([&](const std::byte* tap, Real weight) TREADLE_LAMBDA {
           const T* in = reinterpret_cast<const T*>(tap) + at;
-          const Real weight = input.weight * column.weights[std::min(k, 1)];
-          prefetch(in + lead, summed_together);
-          unrolled<4>([&](int u) TREADLE_LAMBDA {
-            sums[u] = hn::MulAdd(load(in + u * Real::lanes).v, weight.v, sums[u].v);
-          });
-        }
+          if (sizeof(T) < 4 || Streams) prefetch(in + lead, summed_together);
+          sums.take(in, weight);
+        });
+        if (sizeof(T) == 2 && denominator != 1) sums.scale(1 / denominator);
+        sums.store(out + at, Streams);
       }
-      if (denominator != 1)
-        unrolled<4>([&](int u) TREADLE_LAMBDA { sums[u] = sums[u] / denominator; });
-      const Ints no_random[4] = {ints(0), ints(0), ints(0), ints(0)};
-      store4<T, Rounding::nearest_even>(sums, no_random, out + at,
-                                        row.streams && channels % summed_together == 0);
+    };
+    if (row.rows.size() == 2 && column.taps == 2) {
+      // The commonest window has its taps in registers.
+      const std::byte* taps[4];
+      Real weights[4];
+      unrolled<4>([&](int k) TREADLE_LAMBDA {
+        taps[k] = row.rows[k / 2].start + column.offset + k % 2 * row.tap_step;
+        weights[k] = row.rows[k / 2].weight * column.weights[k % 2];
+      });
+      sum([&](const auto& take) TREADLE_LAMBDA {
+        unrolled<4>([&](int k) TREADLE_LAMBDA { take(taps[k], weights[k]); });
+      });
+    } else {
+      sum([&](const auto& take) TREADLE_LAMBDA {
+        for (const PixelRow::Input& input : row.rows) {
+          const std::byte* tap = input.start + column.offset;
+          Real weight = input.weight * column.weights[0];
+          const Real later = input.weight * column.weights[1];
+          for (int k = 0; k < column.taps; ++k, tap += row.tap_step, weight = later)
+            take(tap, weight);
+        }
+      });
     }
     out += channels;
   }
+}
+
+template <class T>
+void sum_row(const PixelRow& row) {
+  const bool streams = row.streams && row.pixel % (summed_together * sizeof(T)) == 0;
+  streams ? sum_pixels<T, true>(row) : sum_pixels<T, false>(row);
 }
 
 template <class T>
@@ -229,6 +322,9 @@ PixelFold find_pixel_fold(PixelWork work, DType type, std::int64_t channels) {
     case DType::s8: return fold_of<std::int8_t>(work, channels);
     case DType::bf16: return fold_of<bfloat16>(work, channels);
     case DType::f16: return fold_of<half>(work, channels);
+    case DType::f32:
+      return work == PixelWork::weighted_sum && channels >= summed_together ? sum_row<float>
+                                                                            : nullptr;
     default: return nullptr;
   }
 }
