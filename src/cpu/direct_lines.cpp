@@ -11,8 +11,8 @@ thread_local WorkingMemory direct_memory;
 /// Positions of a few columns that make one row.
 constexpr std::int64_t joined = granule;
 
-LineArrays joined_arrays(int count, Range lines) {
-  const std::int64_t pitch = lines.count * joined + granule;
+LineArrays working_arrays(int count, std::int64_t size) {
+  const std::int64_t pitch = round_up(size, granule) + granule;
   return {direct_memory.get(count * pitch), pitch};
 }
 
@@ -50,6 +50,10 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
     return;
   }
   if (!formula_.by_position) choose_writer(device, problem);
+  if (problem.kind == LineKind::norm_gradient && writer_ != nullptr &&
+      t.form != LineTiling::Form::rows) {
+    gradient_sums_ = norm_kernels(device.target, type).column_gradient_sums;
+  }
   if (problem.kind == LineKind::prelu_gradient) {
     if (t.form != LineTiling::Form::rows && t.length > 1 && plan.dst && problem.chain.empty()) {
       one_pass_ = direct_kernel(device.target, problem.kind, formula_, type, true);
@@ -155,27 +159,47 @@ void DirectLines::for_joined_rows(const Call& call, Range lines, Range positions
   if (rest > 0) join(positions.count - rest, 1, rest);
 }
 
-void DirectLines::sum_and_apply(const Call& call, Range lines, Range positions, const float* slopes,
-                                float* sums) const {
-  const auto run = [&](DirectJob job, const float* factors, float* totals, float* buffer) {
-    job.given[0] = factors;
-    job.outputs[0] = totals;
-    job.buffer = buffer;
+void DirectLines::sum_columns(DirectJob job, const float* given, LineArrays sums,
+                              LineArrays spare) const {
+  if (one_pass_ != nullptr) {
+    job.given[0] = given;
+    job.outputs[0] = sums[0];
+    job.buffer = spare[0];
     one_pass_(formula_, job);
-  };
-  if (!plan_.tiling.is_turned()) {
-    return run(job_of(call, lines, positions), slopes, sums,
-               direct_memory.get(lines.count + granule));
+    return;
   }
-  const LineArrays memory = joined_arrays(3, lines);
-  repeat(slopes, lines, positions, memory[0]);
-  std::fill_n(sums, lines.count, 0.0F);
+  // In short stretches, rounding errors don't pile up.
+  constexpr std::int64_t stretch = 512;
+  const auto add = plan_.blocks.apply({.action = Action::binary});
+  const auto from = [&](Rows rows, std::int64_t first) {
+    const std::int64_t size = size_of(plan_.whole[LineSlots::x].type);
+    return Rows{static_cast<const std::byte*>(rows.data) + first * rows.pitch * size, rows.pitch};
+  };
+  for (std::int64_t first = 0; first < job.positions; first += stretch) {
+    const LineArrays to = first == 0 ? sums : spare;
+    gradient_sums_(from(job.x, first), from(job.dy, first),
+                   std::min(stretch, job.positions - first), job.lines, given, to[0], to[1]);
+    for (int i = 0; first > 0 && i < 2; ++i) add(sums[i], spare[i], sums[i], job.lines, 0, 0);
+  }
+}
+
+void DirectLines::sum(const Call& call, Range lines, Range positions, const float* given,
+                      LineArrays sums) const {
+  const bool joins = plan_.tiling.is_turned();
+  const LineArrays memory = working_arrays(5, lines.count * (joins ? joined : 1));
+  if (!joins) return sum_columns(job_of(call, lines, positions), given, sums, memory);
+  const int count = one_pass_ != nullptr ? 1 : 2;
+  const LineArrays parts{memory[2], memory.pitch};
+  repeat(given, lines, positions, memory[4]);
+  for (int i = 0; i < count; ++i) plan_.blocks.fill(0, sums[i], lines.count);
   for_joined_rows(call, lines, positions, [&](const DirectJob& job) {
-    run(job, memory[0], memory[1], memory[2]);
-    for (std::int64_t c = 0; c < lines.count; ++c) {
-      double sum = sums[c];
-      for (std::int64_t i = c; i < job.lines; i += lines.count) sum += memory[1][i];
-      sums[c] = static_cast<float>(sum);
+    sum_columns(job, memory[4], parts, memory);
+    for (int i = 0; i < count; ++i) {
+      for (std::int64_t c = 0; c < lines.count; ++c) {
+        double total = sums[i][c];
+        for (std::int64_t j = c; j < job.lines; j += lines.count) total += parts[i][j];
+        sums[i][c] = static_cast<float>(total);
+      }
     }
   });
 }
@@ -187,7 +211,7 @@ void DirectLines::apply(const Call& call, Range lines, Range positions, LineArra
              columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming});
   };
   if (!plan_.tiling.is_turned()) return write(job_of(call, lines, positions));
-  const LineArrays repeated = joined_arrays(4, lines);
+  const LineArrays repeated = working_arrays(4, lines.count * joined);
   for (int i = 0; i < 4; ++i) repeat(factors[i], lines, positions, repeated[i]);
   factors = repeated;
   for_joined_rows(call, lines, positions, write);

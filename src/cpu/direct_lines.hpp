@@ -61,18 +61,22 @@ class DirectLines {
   /// False if the block is left to the tiles.
   bool run_columns(const Call& call, Range lines) const;
 
-  /// Whether `sum_and_apply` serves, as for PReLU's gradient with a slope for each column.
-  bool takes_one_pass() const { return one_pass_ != nullptr; }
-  void sum_and_apply(const Call& call, Range lines, Range positions, const float* slopes,
-                     float* sums) const;
+  /// Whether `sum` serves, as for the gradients of batch normalization and PReLU with channels
+  /// last.
+  bool sums() const { return one_pass_ != nullptr || gradient_sums_ != nullptr; }
+  /// `given` are the lines' means, or their slopes. For PReLU, it also writes the source's
+  /// gradient.
+  void sum(const Call& call, Range lines, Range positions, const float* given,
+           LineArrays sums) const;
 
-  /// Whether `apply` serves, as for batch normalization, whose lines are summed in tiles.
+  /// Whether `apply` serves, as for batch normalization.
   bool applies() const { return writer_ != nullptr; }
   void apply(const Call& call, Range lines, Range positions, LineArrays factors) const;
 
  private:
   void choose_writer(const CpuDevice& device, const LineProblem& problem);
   DirectJob job_of(const Call& call, Range lines, Range positions) const;
+  void sum_columns(DirectJob job, const float* given, LineArrays sums, LineArrays spare) const;
   Affine affine_of(LineArrays factors) const;
   /// A few dense columns need no turning: many positions make one row, with the factors repeated.
   template <class Visit>
@@ -84,6 +88,7 @@ class DirectLines {
   std::array<SideTensor, 2> outputs_;
   DirectKernel kernel_ = nullptr;
   DirectKernel one_pass_ = nullptr;
+  decltype(NormKernels::column_gradient_sums) gradient_sums_ = nullptr;
   NormKernels::Write writer_ = nullptr;
   float alpha_ = 0;                 // Of its activation.
   std::optional<Access> residual_;  // What it adds.

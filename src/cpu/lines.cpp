@@ -113,9 +113,7 @@ class LinesRoutine final : public Routine {
   }
 
   void sum(const Call& call, Work& work, Range lines, Range split) const {
-    if (direct_.takes_one_pass()) {
-      return direct_.sum_and_apply(call, lines, split, work.given[0], work.states[0]);
-    }
+    if (direct_.sums()) return direct_.sum(call, lines, split, work.given[0], work.states);
     if (kernels_.streams) std::copy_n(work.given[0], lines.count, work.factors[0]);
     const bool applies_now = kernels_.streams || (applies_later() && is_one_tile());
     for_each_tile(split, [&](Range positions) {
