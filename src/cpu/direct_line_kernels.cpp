@@ -53,10 +53,11 @@ void add_residual(const DirectJob& job, std::int64_t line, float* kept, Upcoming
     sum.store(kept + i);
     return sum;
   };
-  if (job.sum == nullptr) {
+  if (job.changed == nullptr) {
     for_each_vector(job.positions, add);
   } else {
-    write_run(static_cast<T*>(job.sum) + line * job.sum_pitch, job.positions, job.streaming, add);
+    write_run(static_cast<T*>(job.changed) + line * job.changed_pitch, job.positions, job.streaming,
+              add);
   }
   callers = upcoming;
 }

@@ -43,17 +43,13 @@ DirectLines::DirectLines(const CpuDevice& device, const LineProblem& problem, co
   const DType type = plan.whole[LineSlots::x].type;
   const auto is_alike = [&](SideTensor tensor) { return tensor.slot < 0 || tensor.type == type; };
   const auto is_f32 = [](SideTensor tensor) { return tensor.type == DType::f32; };
-  const bool adds = plan.whole[LineSlots::extra].slot >= 0;
   if (t.form == LineTiling::Form::turned_to_columns || is_integer(type) ||
-      (adds && (problem.kind != LineKind::normalize || !formula_.by_position)) ||
       !std::ranges::all_of(plan.whole, is_alike)) {
     return;
   }
   if (!formula_.by_position) choose_writer(device, problem);
-  if (problem.kind == LineKind::norm_gradient && writer_ != nullptr &&
-      t.form != LineTiling::Form::rows) {
-    gradient_sums_ = norm_kernels(device.target, type).column_gradient_sums;
-  }
+  const bool adds = plan.whole[LineSlots::extra].slot >= 0;
+  if (adds && (problem.kind != LineKind::normalize || !formula_.by_position)) return;
   if (problem.kind == LineKind::prelu_gradient) {
     if (t.form != LineTiling::Form::rows && t.length > 1 && plan.dst && problem.chain.empty()) {
       one_pass_ = direct_kernel(device.target, problem.kind, formula_, type, true);
@@ -80,10 +76,19 @@ void DirectLines::choose_writer(const CpuDevice& device, const LineProblem& prob
   const bool adds = starts_with_residual(program);
   const auto activation = FusedActivation::of(std::span(program.steps).subspan(adds ? 1 : 0));
   if (!activation) return;
-  const Second second = has_dy ? Second::gradient : adds ? Second::residual : Second::none;
-  writer_ = norm_kernels(device.target, program.dst.type)
-                .writer(plan_.tiling.form != LineTiling::Form::rows, second, activation->kind);
+  const bool has_gate = plan_.whole[LineSlots::extra].slot >= 0;
+  if (has_gate && !has_dy) return;
+  const Second second = has_gate ? Second::gated_gradient
+                        : has_dy ? Second::gradient
+                        : adds   ? Second::residual
+                                 : Second::none;
+  norm_ = norm_kernels(device.target, program.dst.type);
+  writer_ = norm_.writer(plan_.tiling.form != LineTiling::Form::rows, second, activation->kind);
   alpha_ = activation->alpha;
+  // Short rows are summed faster in tiles, unless those need passes for a gate.
+  const LineTiling& t = plan_.tiling;
+  sums_gradient_ = has_dy && writer_ != nullptr &&
+                   (has_gate || t.form != LineTiling::Form::rows || t.length >= 128);
   if (adds && writer_ != nullptr) residual_ = program.steps[0].operand;
 }
 
@@ -106,7 +111,9 @@ DirectJob DirectLines::job_of(const Call& call, Range lines, Range positions) co
                 .lines = lines.count,
                 .positions = positions.count,
                 .streaming = !plan_.stays_cached};
-  if (has(LineSlots::changed)) std::tie(job.sum, job.sum_pitch) = place(LineSlots::changed);
+  if (has(LineSlots::changed)) std::tie(job.changed, job.changed_pitch) = place(LineSlots::changed);
+  if (has(LineSlots::dy) && has(LineSlots::extra))
+    std::tie(job.gate.data, job.gate.pitch) = place(LineSlots::extra);
   if (residual_) {
     job.dy = {call.locate(*residual_) + (dst - plan_.whole[LineSlots::dst].data(call)), dst_pitch};
   }
@@ -150,13 +157,20 @@ void DirectLines::for_joined_rows(const Call& call, Range lines, Range positions
                                   const Visit& visit) const {
   const auto join = [&](std::int64_t first, std::int64_t rows, std::int64_t width) {
     DirectJob job = job_of(call, lines, {positions.first + first, rows * width});
-    job.lines = job.x.pitch = job.dy.pitch = job.dst_pitch = width * lines.count;
+    job.lines = job.x.pitch = job.dy.pitch = job.gate.pitch = job.dst_pitch = job.changed_pitch =
+        width * lines.count;
     job.positions = rows;
     visit(job);
   };
   const std::int64_t rest = positions.count % joined;
   if (positions.count >= joined) join(0, positions.count / joined, joined);
   if (rest > 0) join(positions.count - rest, 1, rest);
+}
+
+Rows DirectLines::from_row(Rows rows, std::int64_t first) const {
+  if (rows.data == nullptr) return rows;
+  const std::int64_t size = size_of(plan_.whole[LineSlots::x].type);
+  return {static_cast<const std::byte*>(rows.data) + first * rows.pitch * size, rows.pitch};
 }
 
 void DirectLines::sum_columns(DirectJob job, const float* given, LineArrays sums,
@@ -171,20 +185,27 @@ void DirectLines::sum_columns(DirectJob job, const float* given, LineArrays sums
   // In short stretches, rounding errors don't pile up.
   constexpr std::int64_t stretch = 512;
   const auto add = plan_.blocks.apply({.action = Action::binary});
-  const auto from = [&](Rows rows, std::int64_t first) {
-    const std::int64_t size = size_of(plan_.whole[LineSlots::x].type);
-    return Rows{static_cast<const std::byte*>(rows.data) + first * rows.pitch * size, rows.pitch};
-  };
   for (std::int64_t first = 0; first < job.positions; first += stretch) {
     const LineArrays to = first == 0 ? sums : spare;
-    gradient_sums_(from(job.x, first), from(job.dy, first),
-                   std::min(stretch, job.positions - first), job.lines, given, to[0], to[1]);
+    norm_.column_gradient_sums(from_row(job.x, first), from_row(job.dy, first),
+                               from_row(job.gate, first), std::min(stretch, job.positions - first),
+                               job.lines, given, to[0], to[1]);
     for (int i = 0; first > 0 && i < 2; ++i) add(sums[i], spare[i], sums[i], job.lines, 0, 0);
   }
 }
 
 void DirectLines::sum(const Call& call, Range lines, Range positions, const float* given,
                       LineArrays sums) const {
+  if (plan_.tiling.form == LineTiling::Form::rows) {
+    const DirectJob job = job_of(call, lines, positions);
+    for (std::int64_t i = 0; i < lines.count; ++i) {
+      const Sums own = norm_.gradient_sums(from_row(job.x, i).data, from_row(job.dy, i).data,
+                                           from_row(job.gate, i).data, job.positions, given[i]);
+      sums[0][i] = static_cast<float>(own.first);
+      sums[1][i] = static_cast<float>(own.second);
+    }
+    return;
+  }
   const bool joins = plan_.tiling.is_turned();
   const LineArrays memory = working_arrays(5, lines.count * (joins ? joined : 1));
   if (!joins) return sum_columns(job_of(call, lines, positions), given, sums, memory);
@@ -208,7 +229,8 @@ void DirectLines::apply(const Call& call, Range lines, Range positions, LineArra
   const auto write = [&](const DirectJob& job) {
     const bool columns = plan_.tiling.form != LineTiling::Form::rows;
     writer_({job.x, job.dy, job.dst, job.dst_pitch, columns ? job.positions : job.lines,
-             columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming});
+             columns ? job.lines : job.positions, affine_of(factors), alpha_, job.streaming,
+             job.gate, job.changed, job.changed_pitch});
   };
   if (!plan_.tiling.is_turned()) return write(job_of(call, lines, positions));
   const LineArrays repeated = working_arrays(4, lines.count * joined);

@@ -11,11 +11,12 @@ namespace treadle::detail::cpu {
 /// Pitches are those of `LineTile`.
 struct DirectJob {
   Rows x{};
-  Rows dy{};  ///< Or a residual.
+  Rows dy{};    ///< Or a residual.
+  Rows gate{};  ///< If it has data, dy counts only where that is positive.
   void* dst = nullptr;
   std::int64_t dst_pitch = 0;
-  void* sum = nullptr;  ///< Receives x plus the residual, unless it is null.
-  std::int64_t sum_pitch = 0;
+  void* changed = nullptr;  ///< Receives x plus the residual, or what counts of dy. May be null.
+  std::int64_t changed_pitch = 0;
   std::int64_t lines = 0;
   std::int64_t positions = 0;
   const float* scale = nullptr;
@@ -61,9 +62,8 @@ class DirectLines {
   /// False if the block is left to the tiles.
   bool run_columns(const Call& call, Range lines) const;
 
-  /// Whether `sum` serves, as for the gradients of batch normalization and PReLU with channels
-  /// last.
-  bool sums() const { return one_pass_ != nullptr || gradient_sums_ != nullptr; }
+  /// Whether `sum` serves, as for batch normalization's gradient, and PReLU's with channels last.
+  bool sums() const { return one_pass_ != nullptr || sums_gradient_; }
   /// `given` are the lines' means, or their slopes. For PReLU, it also writes the source's
   /// gradient.
   void sum(const Call& call, Range lines, Range positions, const float* given,
@@ -76,6 +76,8 @@ class DirectLines {
  private:
   void choose_writer(const CpuDevice& device, const LineProblem& problem);
   DirectJob job_of(const Call& call, Range lines, Range positions) const;
+  /// A job's rows from this one on.
+  Rows from_row(Rows rows, std::int64_t first) const;
   void sum_columns(DirectJob job, const float* given, LineArrays sums, LineArrays spare) const;
   Affine affine_of(LineArrays factors) const;
   /// A few dense columns need no turning: many positions make one row, with the factors repeated.
@@ -88,7 +90,8 @@ class DirectLines {
   std::array<SideTensor, 2> outputs_;
   DirectKernel kernel_ = nullptr;
   DirectKernel one_pass_ = nullptr;
-  decltype(NormKernels::column_gradient_sums) gradient_sums_ = nullptr;
+  NormKernels norm_{};
+  bool sums_gradient_ = false;
   NormKernels::Write writer_ = nullptr;
   float alpha_ = 0;                 // Of its activation.
   std::optional<Access> residual_;  // What it adds.

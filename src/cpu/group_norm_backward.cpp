@@ -148,7 +148,7 @@ class GroupNormBackwardRoutine final : public Routine {
       for (std::int64_t c = 0; c < tile.channels; ++c) {
         sums[c] = kernels_.gradient_sums(in.x.at(tile.sample, tile.channel + c, tile.position),
                                          in.dy.at(tile.sample, tile.channel + c, tile.position),
-                                         tile.positions, means[c]);
+                                         nullptr, tile.positions, means[c]);
       }
       return;
     }
@@ -157,7 +157,8 @@ class GroupNormBackwardRoutine final : public Routine {
     for_each_stretch(tile, joined_, [&](auto position, auto rows, auto joined) {
       kernels_.column_gradient_sums({in.x.at(tile.sample, 0, position), joined * x_view_.pitch},
                                     {in.dy.at(tile.sample, 0, position), joined * dy_view_.pitch},
-                                    rows, joined * tile.channels, means, columns[1], columns[2]);
+                                    {}, rows, joined * tile.channels, means, columns[1],
+                                    columns[2]);
       for (std::int64_t first = 0; first < joined * tile.channels; first += tile.channels) {
         for (std::int64_t c = 0; c < tile.channels; ++c) {
           sums[c] += {columns[1][first + c], columns[2][first + c]};

@@ -148,19 +148,23 @@ struct AffineRows {
   Affine k;
   float alpha;  ///< The activation's.
   bool streaming;
+  Rows gate{};            ///< For a gated gradient: dy counts only where this is positive.
+  void* gated = nullptr;  ///< Receives what counts of dy, unless it is null.
+  std::int64_t gated_pitch = 0;
 };
 
 /// The loops of normalization for one type. Arrays of floats are padded to whole granules.
 struct NormKernels {
   /// Sums of x - pivot and of its square.
   Sums (*moments)(const void* x, std::int64_t count, double pivot);
-  /// Sums of dy and of dy * (x - mean).
-  Sums (*gradient_sums)(const void* x, const void* dy, std::int64_t count, float mean);
+  /// Sums of dy and of dy * (x - mean). With a `gate`, dy counts only where that is positive.
+  Sums (*gradient_sums)(const void* x, const void* dy, const void* gate, std::int64_t count,
+                        float mean);
   /// For each column: a centre near its mean, and the sums of x - centre and of its square.
   void (*column_moments)(Rows x, std::int64_t rows, std::int64_t columns, float* centre, float* sum,
                          float* squares);
-  /// For each column: the sums of dy and of dy * (x - mean).
-  void (*column_gradient_sums)(Rows x, Rows dy, std::int64_t rows, std::int64_t columns,
+  /// For each column: the same. The gate's data may be null.
+  void (*column_gradient_sums)(Rows x, Rows dy, Rows gate, std::int64_t rows, std::int64_t columns,
                                const float* mean, float* sum, float* products);
   /// With one set of coefficients for the run, or one for each element. `dy` may be null.
   void (*affine)(const void* x, const void* dy, const Affine& k, float* out, std::int64_t count);
@@ -169,7 +173,7 @@ struct NormKernels {
   /// The loop that also activates, and stores the source's type. Null if there is none.
   using Write = void (*)(const AffineRows& job);
   /// What the job's `dy` is: a residual is added as it is.
-  enum class Second : std::uint8_t { none, gradient, residual };
+  enum class Second : std::uint8_t { none, gradient, gated_gradient, residual };
   Write (*writer)(bool by_column, Second second, FusedActivation::Kind activation);
 };
 

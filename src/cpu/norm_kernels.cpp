@@ -60,8 +60,14 @@ Sums moments(const void* data, std::int64_t count, double pivot) {
   return all;
 }
 
-template <class T>
-Sums gradient_sums(const void* x_data, const void* dy_data, std::int64_t count, float mean) {
+/// The gradient before a ReLU, whose result was `gate`.
+TREADLE_MATH Real through_gate(Real dy, Real gate) {
+  return dy * derivative<EltwiseAlg::relu, true>(gate, 0, 0);
+}
+
+template <class T, bool Gated>
+Sums gradient_sums(const void* x_data, const void* dy_data, const void* gate_data,
+                   std::int64_t count, float mean) {
   Sums all;
   for (std::int64_t start = 0; start < count; start += run_length) {
     const T* x = static_cast<const T*>(x_data) + start;
@@ -71,7 +77,12 @@ Sums gradient_sums(const void* x_data, const void* dy_data, std::int64_t count, 
     const auto add = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
       prefetch_chain(ahead(x + i), chain);
       prefetch_chain(ahead(dy + i), chain);
-      const Real gradient = read(dy + i);
+      Real gradient = read(dy + i);
+      if constexpr (Gated) {
+        const T* gate = static_cast<const T*>(gate_data) + start + i;
+        prefetch_chain(ahead(gate), chain);
+        gradient = through_gate(gradient, read(gate));
+      }
       sum[chain] = sum[chain] + gradient;
       products[chain] = hn::MulAdd(gradient.v, read.keep(read(x + i) - mean).v, products[chain].v);
     };
@@ -156,8 +167,8 @@ void column_moments(Rows x, std::int64_t rows, std::int64_t columns, float* cent
   for_each_batch(rows, columns, add);
 }
 
-template <class T>
-void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t columns,
+template <class T, bool Gated>
+void column_gradient_sums(Rows x, Rows dy, Rows gate, std::int64_t rows, std::int64_t columns,
                           const float* mean, float* sum, float* products) {
   const auto add = [&](std::int64_t row, std::int64_t count, std::int64_t column,
                        auto read) TREADLE_LAMBDA {
@@ -165,12 +176,15 @@ void column_gradient_sums(Rows x, Rows dy, std::int64_t rows, std::int64_t colum
     const T* dy_batch = static_cast<const T*>(dy.data) + row * dy.pitch;
     prefetch_batch(x_batch, x.pitch, column);
     prefetch_batch(dy_batch, dy.pitch, column);
+    const T* gates = Gated ? static_cast<const T*>(gate.data) + row * gate.pitch : nullptr;
+    if constexpr (Gated) prefetch_batch(gates, gate.pitch, column);
     const Real centre = Real::load(mean + column);
     Real first = 0.0F;
     Real second = 0.0F;
     HWY_UNROLL(8)
     for (std::int64_t i = 0; i < count; ++i) {
-      const Real gradient = read(dy_batch + i * dy.pitch + column);
+      Real gradient = read(dy_batch + i * dy.pitch + column);
+      if constexpr (Gated) gradient = through_gate(gradient, read(gates + i * gate.pitch + column));
       first = first + gradient;
       second = hn::MulAdd(gradient.v, (read(x_batch + i * x.pitch + column) - centre).v, second.v);
     }
@@ -231,21 +245,30 @@ void write_rows(const AffineRows& given) {
     const std::int64_t at = Each ? 0 : row;
     const auto compute = affine_of<Each, S == Second::gradient>(
         x, dy, {job.k.centre + at, job.k.a + at, job.k.b + at, job.k.c + at}, lead);
-    write_run(
-        dst, job.columns, job.streaming,
-        [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-          const Real y = compute(i, chain, read);
-          if constexpr (S != Second::residual) return activation(y);
-          prefetch_chain(dy + lead + i, chain);
-          return activation(y + read(dy + i));
-        },
-        lead);
+    const auto result = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+      const Real y = compute(i, chain, read);
+      if constexpr (S == Second::none || S == Second::gradient) return activation(y);
+      prefetch_chain(dy + lead + i, chain);
+      if constexpr (S == Second::residual) return activation(y + read(dy + i));
+      const T* gate = static_cast<const T*>(job.gate.data) + row * job.gate.pitch + i;
+      prefetch_chain(gate + lead, chain);
+      const Real gradient = through_gate(read(dy + i), read(gate));
+      if (job.gated != nullptr) {
+        T* gated = static_cast<T*>(job.gated) + row * job.gated_pitch + i;
+        prefetch_chain(gated + lead, chain);
+        store_results(gradient, gated, read.count);
+      }
+      return multiply_add(gradient, Each ? Real::load(job.k.a + i) : Real(job.k.a[row]), y);
+    };
+    write_run(dst, job.columns, job.streaming, result, lead);
   }
 }
 
 template <class T, bool Each>
 NormKernels::Write writer_of(Second second, Kind activation) {
   if (second == Second::gradient) return &write_rows<T, Each, Second::gradient, Kind::none>;
+  if (second == Second::gated_gradient)
+    return &write_rows<T, Each, Second::gated_gradient, Kind::none>;
   if (second == Second::residual) {
     return activation == Kind::relu ? &write_rows<T, Each, Second::residual, Kind::relu> : nullptr;
   }
@@ -277,8 +300,14 @@ NormKernels make_norm_kernels(DType type) {
     kernels.affine_each = &affine<T, true>;
     kernels.writer = &writer<T>;
     if constexpr (!std::is_integral_v<T>) {
-      kernels.gradient_sums = &gradient_sums<T>;
-      kernels.column_gradient_sums = &column_gradient_sums<T>;
+      kernels.gradient_sums = [](const void* x, const void* dy, const void* gate, auto... rest) {
+        return (gate != nullptr ? gradient_sums<T, true> : gradient_sums<T, false>)(x, dy, gate,
+                                                                                    rest...);
+      };
+      kernels.column_gradient_sums = [](Rows x, Rows dy, Rows gate, auto... rest) {
+        (gate.data != nullptr ? column_gradient_sums<T, true>
+                              : column_gradient_sums<T, false>)(x, dy, gate, rest...);
+      };
     }
     return kernels;
   });
