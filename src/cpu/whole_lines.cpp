@@ -49,17 +49,15 @@ Answer plan_for(const Threads& threads, const LineProblem& problem, const LineLa
       }
     });
     constexpr std::int64_t chunk = 1024;
-    threads.run(divide_up(t.targets(), chunk), [&](std::int64_t task) {
-      for (std::int64_t i = task * chunk; i < std::min(t.targets(), (task + 1) * chunk); ++i) {
-        std::int64_t total = whole_start(alg);
-        for (std::int64_t member = 0; member < t.members(); ++member) {
-          for (std::int64_t split = 0; split < t.splits(); ++split) {
-            total = whole_step(alg, total, partial[split * t.lines() + t.line_of(i, member)]);
-          }
+    threads.run_in_batches(t.targets(), chunk, [&](std::int64_t i) {
+      std::int64_t total = whole_start(alg);
+      for (std::int64_t member = 0; member < t.members(); ++member) {
+        for (std::int64_t split = 0; split < t.splits(); ++split) {
+          total = whole_step(alg, total, partial[split * t.lines() + t.line_of(i, member)]);
         }
-        with_common_type(
-            dst.type, [&]<class To>(Type<To>) { call.get<To>(dst.slot)[i] = convert<To>(total); });
       }
+      with_common_type(dst.type,
+                       [&]<class To>(Type<To>) { call.get<To>(dst.slot)[i] = convert<To>(total); });
     });
   };
   return routine_of(run, t.splits() * t.lines() * sizeof(std::int64_t));

@@ -170,7 +170,7 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
              (!wide || outputs <= most_shared) && holds(tile) && (!also || also(tile));
     };
     // What is read twice then comes from the cache, and long runs matter more.
-    const int side = in_place || room == large_tile ? 1 : 8;
+    const int side = in_place ? 1 : room == small_tile ? 8 : wide ? 4 : 1;
     return window::choose_tile(
         shape, {wide ? cache_line / 4 : static_cast<int>(all_channels), side, fits});
   };
@@ -184,7 +184,9 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     }
     in_place = false;
   }
-  if (writes_rows && shape.output_pitch(height) > 512) room = large_tile;
+  // A small tile would have few of such rows, or few of the channels of windows that overlap.
+  const bool overlaps = window::span(shape[height], 2) < 2 * window::span(shape[height], 1);
+  if (wide ? overlaps : writes_rows && shape.output_pitch(height) > 512) room = large_tile;
   const std::optional<Tile> tile = choose();
   const auto is_whole = [&](int axis) { return tile->outputs[axis] == shape[axis].outputs(); };
   if (shortcut == Shortcut::planes && !(tile && is_whole(height) && is_whole(width))) {
