@@ -315,7 +315,7 @@ Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
       inner.outputs[axis] = outer.inputs[axis];
       inner.inputs[axis] = window::span(layout.shape[axis], inner.outputs[axis]);
     }
-    squares.room = sums.room;  // Which grows if the rows are long.
+    squares.room = sums.room;  // Which `choose_tile` may enlarge.
     return squares.holds(inner);
   };
   const std::optional<Tile> tile =

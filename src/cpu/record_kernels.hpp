@@ -27,7 +27,7 @@ RecordPermute record_permute(std::int64_t target);
 /// count words of 16 bits.
 struct Mixture {
   static constexpr int piece_size = 32;
-  static constexpr int most_pieces = 16;
+  static constexpr int most_pieces = 8;  ///< The work for each word grows with them.
   static constexpr int longest = most_pieces * piece_size;
 
   struct Piece {

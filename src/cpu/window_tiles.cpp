@@ -339,7 +339,10 @@ void TileFolder::join_columns() {
   const std::int64_t period = window::period(plan_.shape[width]);
   const bool joins = period <= longest_period && !spills();
   // A column that stands alone still tells the loops how far ahead to ask for memory.
-  const int usual_step = divide_up(in_.count[width], out_.count[width]) * pitches_[width];
+  const int usual_step =
+      static_cast<int>(std::min<std::int64_t>(divide_up(in_.count[width], out_.count[width]),
+                                              in_.count[width] - 1)) *
+      pitches_[width];
   int open[longest_period] = {-1, -1, -1, -1};  // The last line of each phase.
   const int count = std::exchange(columns_.size, 0);
   for (int w = 0, phase = 0; w < count; ++w, phase = phase + 1 < period ? phase + 1 : 0) {
@@ -361,7 +364,7 @@ void TileFolder::join_columns() {
     }
     last = columns_.size++;
     columns_.lines[last] = line;
-    columns_.repeats[last] = {.in_step = usual_step};
+    columns_.repeats[last] = {.in_step = line.count > 0 ? usual_step : 0};
   }
 }
 

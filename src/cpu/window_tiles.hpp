@@ -12,7 +12,7 @@
 namespace treadle::detail::cpu {
 
 /// The most inputs or outputs of a tile that fits the first-level cache, and of one that is to hold
-/// a few long rows.
+/// a few long rows, or many channels of windows that overlap.
 inline constexpr int small_tile = 8192;
 inline constexpr int large_tile = 32768;
 
