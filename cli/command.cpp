@@ -91,6 +91,8 @@ void add_trial_options(CLI::App& command, TrialOptions& options) {
           "On the CPU, make the memory before or after each tensor unreadable")
       ->check(CLI::IsMember({"before", "after"}))
       ->excludes("--misalign");
+  command.add_option("--cache", options.cache_bytes, "On the CPU, the bytes of cache to count on")
+      ->check(CLI::NonNegativeNumber);
   command.add_flag("--nan", options.stray_nans,
                    "Put NaN in a few inputs' elements, and in all gaps");
   command.add_option("--range", options.range, "Of the values in a floating-point src")
@@ -107,7 +109,7 @@ void add_random_options(CLI::App& check, Options& options) {
                       "Check N random problems, of the drivers that are named or all")
           ->check(CLI::PositiveNumber);
   for (const char* drawn :
-       {"--misalign", "--misalign-mask", "--fence", "--nan", "--range", "--special"}) {
+       {"--misalign", "--misalign-mask", "--fence", "--cache", "--nan", "--range", "--special"}) {
     random->excludes(drawn);
   }
   check.add_flag("--print", options.print, "Print the random problems, and run nothing")
@@ -196,7 +198,7 @@ int dispatch(const std::vector<std::string>& args, std::ostream& out, std::ostre
   }
   if (options.random > 0) return check_random(*check, options, out);
   const std::vector<Case> cases = read_problems(*app.get_subcommands().front(), options);
-  const Engine engine = open_engine(options.engine);
+  const Engine engine = with_cache(open_engine(options.engine), options.trial.cache_bytes);
   if (*check) return run_check(cases, engine, options.trial, out);
   if (*bench) return run_bench(cases, engine, options.trial, options.bench, out, err);
   return run_explain(cases, engine, out);

@@ -43,6 +43,7 @@ std::string words_of(const TrialOptions& options) {
   if (options.fence != Fence::none) {
     words += options.fence == Fence::before ? " --fence=before" : " --fence=after";
   }
+  if (options.cache_bytes != 0) words += " --cache=" + std::to_string(options.cache_bytes);
   if (options.stray_nans) words += " --nan";
   if (options.range) {
     words += detail::text(" --range={}:{}", options.range->first, options.range->second);

@@ -154,7 +154,7 @@ int print_random(const RandomOptions& options, std::ostream& out) {
 
 int run_random(const RandomOptions& options, const std::vector<Engine>& engines,
                std::ostream& out) {
-  const std::vector<Stream> streams(engines.begin(), engines.end());
+  std::map<std::size_t, std::vector<Stream>> streams_by_cache;
   const LastWords last_words;
   RandomRun run(out);
   Tally tally;
@@ -162,6 +162,11 @@ int run_random(const RandomOptions& options, const std::vector<Engine>& engines,
     const RandomProblem drawn = random_problem(options.seed, number, options.drivers);
     const Case problem = read_line(options.filters + " " + drawn.line).at(0);
     const std::string driver = drawn.line.substr(0, drawn.line.find(' '));
+    const std::size_t cache = engines[0].kind() == EngineKind::cpu ? drawn.options.cache_bytes : 0;
+    std::vector<Stream>& streams = streams_by_cache[cache];
+    if (streams.empty()) {
+      for (const Engine& engine : engines) streams.emplace_back(with_cache(engine, cache));
+    }
     Outcome worst;
     Expected kept;
     for (const Stream& stream : streams) {

@@ -84,6 +84,7 @@ RandomProblem random_problem(std::uint64_t seed, std::int64_t number,
   if (draft.one_in(4)) options.range = ranges[draft.below(std::ssize(ranges))];
   // A range may make src infinite, which there may reach results through the padding.
   if (draft.line().starts_with("--deconv --dir=BWD_W")) options.range.reset();
+  if (draft.one_in(3)) options.cache_bytes = 1;
   return {draft.line(), options};
 }
 

@@ -41,7 +41,13 @@ struct TrialOptions {
   bool stray_nans = false;
   /// The values of a floating-point `src` lie between these, in place of the usual ones.
   std::optional<std::pair<double, double>> range{};
+  /// `CpuOptions::cache_bytes`. With 1, small problems take the loops that are meant for large
+  /// ones.
+  std::size_t cache_bytes = 0;
 };
+
+/// The same engine, but with this cache if it is a CPU's.
+Engine with_cache(const Engine& engine, std::size_t cache_bytes);
 
 /// The arithmetic of a contraction: its multiplications and additions, and its factors' types.
 struct Work {

@@ -28,11 +28,15 @@ class Problems : public OnEachEngine {
       const std::vector<std::string> names = accepting(problem);
       for (const cli::TrialOptions& options : variants) {
         cli::Expected expected;
+        const Stream on = options.cache_bytes == 0
+                              ? stream()
+                              : Stream(cli::with_cache(engine(), options.cache_bytes));
         for (const std::string& name : names) {
           problem.plan_options.only = {name};
-          const cli::Trial trial(problem, stream(), options);
+          const cli::Trial trial(problem, on, options);
           EXPECT_EQ(trial.check(&expected).failure, "")
               << name << " --misalign=" << options.misalignment
+              << " --cache=" << options.cache_bytes
               << (options.special_values ? " --special " : " ") << problem.line;
           ran.insert(name.substr(name.find(':') + 1));
         }
@@ -44,9 +48,11 @@ class Problems : public OnEachEngine {
   /// Also checks that the file reaches the given entries of the GPU's or the CPU's list.
   void check_hard(const char* name, const std::set<std::string>& on_gpu,
                   const std::set<std::string>& on_cpu) const {
+    std::vector<cli::TrialOptions> variants{{},
+                                            {.seed = 2, .misalignment = 1, .special_values = true}};
+    if (engine().kind() == EngineKind::cpu) variants.push_back({.seed = 3, .cache_bytes = 1});
     const std::set<std::string> ran =
-        check(std::filesystem::path(TREADLE_PROBLEMS) / name,
-              {{}, {.seed = 2, .misalignment = 1, .special_values = true}});
+        check(std::filesystem::path(TREADLE_PROBLEMS) / name, variants);
     for (const std::string& entry : engine().kind() == EngineKind::cpu ? on_cpu : on_gpu) {
       EXPECT_TRUE(ran.contains(entry)) << entry;
     }

@@ -31,6 +31,9 @@ struct CpuOptions {
   std::string isa{};
   /// The caller's own threads, in place of Treadle's.
   ParallelFor parallel_for{};
+  /// How much of the last-level cache a call can count on. Larger calls store past the cache.
+  /// 0: the processor's, up to 32 MiB.
+  std::size_t cache_bytes = 0;
 };
 
 /// A device and its implementations. Copies share one engine, which lives as long as anything

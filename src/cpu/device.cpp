@@ -92,7 +92,8 @@ CpuDevice::CpuDevice(const CpuOptions& options)
       contraction(gemm::contraction_kernels(target)),
       threads(options),
       core_cache_bytes(std::clamp(sysconf(_SC_LEVEL2_CACHE_SIZE), 256L << 10, 2L << 20)),
-      cache_bytes_(shared_cache_bytes(threads.count())) {
+      cache_bytes_(options.cache_bytes != 0 ? options.cache_bytes
+                                            : shared_cache_bytes(threads.count())) {
   name = choose_isa(options.isa).full_name();
   description = describe(target, threads.count());
   add_lists(lists);

@@ -128,11 +128,11 @@ Answer plan_tiled_window(const Planner& planner, const WindowProblem& problem) {
   merge_whole_axes(layout.shape);
   FoldPlan plan(device_of(planner), layout.shape, problem.fold, problem.initial);
   const std::size_t bytes = bytes_moved(problem.tensors);
-  plan.fits_cache = bytes <= 8 << 20;  // A larger cache is nearly as far as memory.
+  const bool is_large = device_of(planner).should_stream(bytes);
+  plan.fits_cache = !is_large && bytes <= 8 << 20;  // A larger cache is nearly as far as memory.
   plan.choose_shortcut();
   BoxWriter dst(device_of(planner), std::move(layout.epilogue), plan.shape,
-                gains_by_streaming(plan, problem.desc(problem.dst).dtype()) &&
-                    device_of(planner).should_stream(bytes));
+                gains_by_streaming(plan, problem.desc(problem.dst).dtype()) && is_large);
   plan.writes_rows = plan.has_long_rows() && dst.is_plain();
   plan.writes_in_place = dst.is_direct() && problem.fold != Fold::max_and_index;
   const std::optional<window::Tile> tile = plan.choose_tile(
