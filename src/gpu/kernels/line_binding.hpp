@@ -55,6 +55,11 @@ struct LineBinding {
            });
   }
 
+  bool has_two_sizes() const {
+    return !all_whole(
+        [&](int i) { return size_of(whole[i].type) == size_of(whole[LineSlots::x].type); });
+  }
+
   /// The types of `LineForm::rows`, if it takes the problem.
   std::optional<Types> row_types() const {
     const int size = size_of(whole[LineSlots::x].type);

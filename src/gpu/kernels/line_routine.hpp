@@ -134,14 +134,19 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
   const DType type = binding.whole[LineSlots::x].type;
   const bool sums = !f.supplied_statistics || Math::has_dy;
   const bool by_target = binding.inputs[2].slot >= 0 || f.supplied_statistics;
+  constexpr bool mixes = F == Fit::aligned && !Math::has_dy && Extra == RowExtra::none;
+  const bool is_mixed = !binding.all_whole([&](int i) { return binding.whole[i].type == type; });
   if ((sums && (sharing == Sharing::split || by_target)) || (!sums && sharing != Sharing::split) ||
-      binding.shape.length > 1 << 30 || binding.adds_after || is_integer(type) ||
-      !binding.all_whole([&](int i) { return binding.whole[i].type == type; })) {
+      binding.shape.length > 1 << 30 || binding.adds_after || (is_mixed && !mixes) ||
+      !binding.all_whole([&](int i) { return !is_integer(binding.whole[i].type); })) {
     return found;
   }
   const auto choose = [&]<RowExtra Own>(Constant<Own>) {
     using Wide = RowKernel<Math, Types::f32, F, Own>;
     using Narrow = RowKernel<Math, Types::halves, F, Own>;
+    if constexpr (mixes) {
+      if (is_mixed) return R::template variant<RowKernel<Math, Types::floats, F, Own>>(binding, f);
+    }
     if (type == DType::f32) return R::template variant<Wide>(binding, f);
     return R::template variant<Narrow>(binding, f);
   };
@@ -151,7 +156,7 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
     if (binding.whole[LineSlots::extra].slot >= 0) v = choose(Constant<RowExtra::residual>{});
   }
   if constexpr (std::is_same_v<Math, SoftmaxMath>) {
-    if (type != DType::f32 && binding.shape.length > usual_threads * v.facts.held) {
+    if (type != DType::f32 && !is_mixed && binding.shape.length > usual_threads * v.facts.held) {
       v = R::template variant<RowKernel<Math, Types::halves, F, RowExtra::packed>>(binding, f);
     }
   }
@@ -225,6 +230,10 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
     if (binding.row_types()) {
       variants[0] =
           holding_rows<Math, Fit::aligned>(planner, binding, f, sharing).value_or(variants[0]);
+    } else if (layout.inner == 1 && binding.is_in_vectors(vector_bytes / sizeof(float)) &&
+               binding.has_two_sizes()) {
+      const auto mixed = holding_rows<Math, Fit::aligned>(planner, binding, f, sharing);
+      if (mixed) variants.insert(variants.begin(), *mixed);
     }
   }
   return R::plan(planner, std::move(binding), f, std::move(variants), sharing);

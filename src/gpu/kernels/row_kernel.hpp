@@ -16,13 +16,14 @@ enum class RowExtra : std::uint8_t {
 };
 
 /// With `Fit::cut` the lines are dense. Their vectors are then aligned to x's memory, and reach
-/// into the neighbouring lines.
+/// into the neighbouring lines. With `Types::floats` each tensor has a type of its own, and those
+/// of 16 bits fill half a vector.
 template <class Math, Types Set, Fit F, RowExtra Extra = RowExtra::none>
 struct RowKernel {
   static constexpr bool has_residual = Extra == RowExtra::residual;
   static constexpr bool is_packed = Extra == RowExtra::packed;
   using Traits = LineTraits<Math>;
-  static constexpr int size = Set == Types::f32 ? 4 : 2;
+  static constexpr int size = Set == Types::halves ? 2 : 4;
   static constexpr int lanes = vector_bytes / size;
   static constexpr int held = Math::has_dy ? 16 : is_packed ? 64 : 32;
   static constexpr int vectors = held / lanes;
@@ -33,6 +34,7 @@ struct RowKernel {
   static std::size_t local_bytes(const LineTiling& t) { return RowTeam::local_bytes(t.threads); }
 
   using Vector = Raw<size, lanes>;
+  using HalfVector = Raw<2, lanes>;
   using Floats = Lanes<float, lanes>;
 
   /// A thread's part of its line.
@@ -51,8 +53,8 @@ struct RowKernel {
     TREADLE_DEVICE Window<lanes> window(int j, int first, int last) const {
       return {0, at_least(first - at - j * gap, 0), at_most(last - at - j * gap, lanes)};
     }
-    TREADLE_DEVICE std::byte* address(const LineTensor& tensor) const {
-      return tensor.data + line * tensor.outer_bytes + std::int64_t{base + at} * size;
+    TREADLE_DEVICE std::byte* address(const LineTensor& tensor, int element = size) const {
+      return tensor.data + line * tensor.outer_bytes + std::int64_t{base + at} * element;
     }
 
     TREADLE_DEVICE float count() const { return static_cast<float>(end); }
@@ -162,16 +164,25 @@ struct RowKernel {
     if constexpr (is_packed) return;
     Lanes<Vector, vectors> other{};
     if constexpr (Math::has_dy || has_residual) other = read(a.whole[second], p);
-    // All have one type.
-    with_type_in<Set>(a.whole[LineSlots::x].type, [&](auto t) {
-      using T = typename decltype(t)::type;
-      unrolled<vectors>([&](int j) {
-        p.x[j] = widen<T>(p.packed[j]);
-        const Floats values = widen<T>(other[j]);
-        if constexpr (Math::has_dy) p.dy[j] = values;
-        if constexpr (has_residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
+    if constexpr (Set == Types::floats) {
+      widen_each(p.packed, a.whole[LineSlots::x].type, [&](int j, Floats x) { p.x[j] = x; });
+      if constexpr (has_residual) {
+        widen_each(other, a.whole[second].type, [&](int j, Floats values) {
+          unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
+        });
+      }
+    } else {
+      // All have one type.
+      with_type_in<Set>(a.whole[LineSlots::x].type, [&](auto t) {
+        using T = typename decltype(t)::type;
+        unrolled<vectors>([&](int j) {
+          p.x[j] = widen<T>(p.packed[j]);
+          const Floats values = widen<T>(other[j]);
+          if constexpr (Math::has_dy) p.dy[j] = values;
+          if constexpr (has_residual) unrolled<lanes>([&](int i) { p.x[j][i] += values[i]; });
+        });
       });
-    });
+    }
     if (has_residual && a.whole[LineSlots::changed].data != nullptr)
       write(a.whole[LineSlots::changed], p);
     if constexpr (Traits::by_position == ByPosition::scales_gradient) {
@@ -179,8 +190,33 @@ struct RowKernel {
     }
   }
 
+  template <class Use>
+  static TREADLE_DEVICE void widen_each(const Lanes<Vector, vectors>& loaded, DType type,
+                                        const Use& use) {
+    with_float_type(type, [&](auto t) {
+      using T = typename decltype(t)::type;
+      unrolled<vectors>([&](int j) {
+        if constexpr (sizeof(T) == size) {
+          use(j, widen<T>(loaded[j]));
+        } else {
+          use(j, widen<T>(HalfVector{{loaded[j].words[0], loaded[j].words[1]}}));
+        }
+      });
+    });
+  }
+
   TREADLE_DEVICE Lanes<Vector, vectors> read(const LineTensor& tensor, const Part& p) const {
     Lanes<Vector, vectors> loaded{};
+    if constexpr (Set == Types::floats) {
+      if (tensor.type != DType::f32) {
+        const auto* from = reinterpret_cast<const HalfVector*>(p.address(tensor, 2));
+        p.for_each([&](int j) {
+          const HalfVector own = load_streaming(from + j * a.t.copies);
+          loaded[j] = {{own.words[0], own.words[1], 0, 0}};
+        });
+        return loaded;
+      }
+    }
     const std::byte* from = p.address(tensor);
     // Only the ends of the whole tensor, and another alignment than x's, need a careful look.
     const bool whole =
@@ -197,8 +233,17 @@ struct RowKernel {
   }
 
   TREADLE_DEVICE void write(const LineTensor& tensor, const Part& p) const {
+    if constexpr (Set == Types::floats) {
+      if (tensor.type != DType::f32) {
+        auto* to = reinterpret_cast<HalfVector*>(p.address(tensor, 2));
+        return with_type_of_size<2>(tensor.type, [&](auto t) {
+          using T = typename decltype(t)::type;
+          p.for_each([&](int j) { store_streaming(to + j * a.t.copies, narrow<T>(p.x[j])); });
+        });
+      }
+    }
     Lanes<Vector, vectors> rounded = p.packed;
-    with_type_in<Set>(tensor.type, [&](auto t) {
+    with_type_in<size == 4 ? Types::f32 : Types::halves>(tensor.type, [&](auto t) {
       if constexpr (is_packed) return;
       unrolled<vectors>([&](int j) { rounded[j] = narrow<typename decltype(t)::type>(p.x[j]); });
     });
