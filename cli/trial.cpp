@@ -124,7 +124,7 @@ Work work_of(const Op& op, const detail::Arguments& arguments) {
 
 Engine with_cache(const Engine& engine, std::size_t cache_bytes) {
   if (engine.kind() != EngineKind::cpu || cache_bytes == 0) return engine;
-  const std::string name(engine.name());
+  const std::string& name = engine.name();
   return Engine::cpu({.isa = name.substr(name.find(':') + 1), .cache_bytes = cache_bytes});
 }
 

@@ -37,8 +37,8 @@ std::optional<Mixture> as_mixture(const ConcatRows& rows) {
     const int words = static_cast<int>(input.width / 2);
     const int place = mixture.add(source++, height * words);
     for (int row = 0; row < height; ++row) {
-      std::iota(mixture.places + (row * rows.width + input.start) / 2,
-                mixture.places + (row * rows.width + input.start) / 2 + words, place + row * words);
+      std::uint16_t* first = mixture.places + (row * rows.width + input.start) / 2;
+      std::iota(first, first + words, place + row * words);
     }
   }
   return mixture;
@@ -71,7 +71,7 @@ class RowsRoutine final : public Routine {
  private:
   void copy_tiles(const Call& call, std::int64_t begin, std::int64_t end) const {
     const auto write = [&](std::int64_t row, std::int64_t rows, std::byte* to) {
-      const std::int64_t mixed = mixture_ ? mix_rows(call, row, rows, to) : 0;
+      const std::int64_t mixed = mix_rows(call, row, rows, to);
       if (mixed == rows) return;
       for (const ConcatRows::Input& input : rows_.inputs) {
         const std::byte* from = call.get<std::byte>(input.slot) + (row + mixed) * input.pitch;
@@ -93,6 +93,7 @@ class RowsRoutine final : public Routine {
   /// Returns how many of the rows made whole records.
   std::int64_t mix_rows(const Call& call, std::int64_t row, std::int64_t rows,
                         std::byte* to) const {
+    if (!mixture_) return 0;
     const std::byte* sources[Mixture::most_pieces];
     std::ranges::transform(rows_.inputs, sources, [&](const ConcatRows::Input& input) {
       return call.get<std::byte>(input.slot) + row * input.pitch;

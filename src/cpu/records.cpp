@@ -45,7 +45,8 @@ Answer by_words(const CpuDevice& device, const Program& pass, bool streaming) {
   const Mix mix = mix_kernel(device.target);
   const auto axes = pass.axes_of(pass.steps[0].operand);
   const int words = size_of(pass.dst.type) / 2;
-  // Beyond that the map's transposes of floats are faster, and soonest its loops for a few rows.
+  // Beyond that the map's transposes of floats are faster, and soonest its loops for up to four
+  // rows or columns.
   const int most = Mixture::longest / (std::min(axes[0].size, axes[1].size) <= 4 ? 2 : 1);
   if (mix == nullptr || words == 0 || axes[2].stride > most / (words * words)) {
     return "its planes are over 64 bytes, or with AVX-512 and wider elements, over 128 to 512";
