@@ -1,10 +1,6 @@
-#include <cmath>
-#include <cstring>
-
-#include "core/element.hpp"
+#include "cpu/lrn_exact.hpp"
 #include "cpu/lrn_kernels.hpp"
 #include "cpu/window_tiles.hpp"
-#include "math/window_element.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -12,37 +8,6 @@ namespace {
 using window::Box;
 using window::Fold;
 using window::Tile;
-
-/// One output at a time, in double.
-class ExactLrn {
- public:
-  ExactLrn(const LrnProblem& problem, const window::Shape& shape)
-      : shape_(shape),
-        response_(problem.response),
-        src_(problem.access(problem.src)),
-        diff_dst_(problem.access(problem.diff_dst)) {}
-
-  double at(const Call& call, std::int64_t index) const {
-    const auto reader = [&](const Access& tensor) {
-      return [&](std::int64_t i) {
-        return read<double>(call.locate(tensor) + i * size_of(tensor.type), tensor.type);
-      };
-    };
-    return window::response_element<double>(
-        shape_, response_, diff_dst_.slot >= 0, index, reader(src_), reader(diff_dst_),
-        [](double factor, double x, double y) { return factor * std::pow(x, y); });
-  }
-
-  void write_at(const Call& call, const Access& dst, std::int64_t index) const {
-    write(call.locate(dst) + index * size_of(dst.type), dst.type, at(call, index));
-  }
-
- private:
-  window::Shape shape_;
-  window::Response response_;
-  Access src_;
-  Access diff_dst_;
-};
 
 class TiledLrn final : public Routine {
  public:
@@ -156,151 +121,7 @@ class TiledLrn final : public Routine {
   BoxWriter dst_;
 };
 
-/// A forward pass across a few channels, in one loop.
-class ShortLrn final : public Routine {
- public:
-  ShortLrn(const CpuDevice& device, const LrnProblem& problem, const WindowLayout& layout)
-      : device_(device),
-        respond_(lrn_kernels(device.target).respond_across),
-        exact_(problem, layout.shape),
-        response_(problem.response),
-        along_(layout.shape[window::width]),
-        planes_(layout.shape[window::planes].outputs()),
-        positions_(layout.shape[window::channels].outputs()),
-        src_(problem.src),
-        dst_(layout.epilogue.dst) {}
-
-  void run(const Call& call) const override {
-    const std::int64_t parts = divide_up(positions_, ResponseRun::longest);
-    const std::int64_t length = positions_ == 1 ? 1 : round_up(divide_up(positions_, parts), 32);
-    const std::int64_t runs = planes_ * parts;
-    const std::int64_t task_runs = divide_up(1 << 15, length * along_.src_size);
-    device_.threads.run(divide_up(runs, task_runs), [&](std::int64_t task) {
-      const std::int64_t end = std::min(runs, (task + 1) * task_runs);
-      if (positions_ == 1 && along_.src_size > ResponseRun::longest) {
-        for (std::int64_t i = task * task_runs; i < end; ++i) run_long_pixel(call, i);
-      } else if (positions_ == 1) {
-        run_pixels(call, task * task_runs, end);
-      } else {
-        for (std::int64_t i = task * task_runs; i < end; ++i) {
-          const std::int64_t first = i % parts * length;
-          run_channels(call, i / parts * along_.src_size * positions_ + first,
-                       std::min(length, positions_ - first));
-        }
-      }
-    });
-  }
-
- private:
-  static constexpr float zeros[ResponseRun::longest] = {};
-
-  /// Writes `count` outputs from `start` on. Their inputs are at `own`, and those of the channels
-  /// from `low` to `high` further on lie `pitch` bytes apart.
-  void respond(const Call& call, std::int64_t start, std::int64_t count, const std::byte* own,
-               std::int64_t pitch, std::int64_t low, std::int64_t high, std::int64_t lead) const {
-    const int size = size_of(dst_.type);
-    ResponseRun run{.taps = {own, zeros, zeros, zeros, zeros},
-                    .coming = call.get<std::byte>(src_) + (start + (along_.high + 1) * lead) * size,
-                    .dst = call.locate(dst_) + start * size,
-                    .dst_lead = lead,
-                    .count = count};
-    const void** tap = run.taps + 1;
-    for (std::int64_t other = low; other <= high; ++other) {
-      if (other != 0) *tap++ = own + other * pitch;
-    }
-    if (!respond_(dst_.type, response_, run)) return;
-    for (std::int64_t i = start; i < start + count; ++i) exact_.write_at(call, dst_, i);
-  }
-
-  /// Channels are first. It walks through them with a short run of positions, so that a window's
-  /// runs stay in the first-level cache.
-  void run_channels(const Call& call, std::int64_t start, std::int64_t count) const {
-    const int size = size_of(dst_.type);
-    for (std::int64_t c = 0; c < along_.src_size; ++c, start += positions_) {
-      respond(call, start, count, call.get<std::byte>(src_) + start * size, positions_ * size,
-              std::max(along_.low, -c), std::min(along_.high, along_.src_size - 1 - c), positions_);
-    }
-  }
-
-  /// Channels are last. A few pixels at a time are copied, with zeros between them.
-  void run_pixels(const Call& call, std::int64_t pixel, std::int64_t end) const {
-    const int size = size_of(dst_.type);
-    const std::int64_t channels = along_.src_size;
-    const std::int64_t pitch = round_up(channels * size, cache_line) + cache_line;
-    alignas(cache_line) std::byte padded[4096] = {};
-    const std::int64_t batch = (std::ssize(padded) - cache_line) / pitch;
-    for (; pixel < end; pixel += batch) {
-      const std::int64_t count = std::min(batch, end - pixel);
-      for (std::int64_t i = 0; i < count; ++i) {
-        std::memcpy(padded + cache_line + i * pitch,
-                    call.get<std::byte>(src_) + (pixel + i) * channels * size, channels * size);
-      }
-      for (std::int64_t i = 0; i < count; ++i) {
-        respond(call, (pixel + i) * channels, channels, padded + cache_line + i * pitch, size,
-                along_.low, along_.high, batch * channels);
-      }
-    }
-  }
-
-  /// Channels are last, and many. Only the pixel's ends are copied, to put zeros beside them.
-  void run_long_pixel(const Call& call, std::int64_t pixel) const {
-    constexpr std::int64_t edge = 32;
-    const int size = size_of(dst_.type);
-    const std::int64_t channels = along_.src_size;
-    const std::int64_t lead = prefetch_distance / size;
-    const std::byte* src = call.get<std::byte>(src_) + pixel * channels * size;
-    const auto write = [&](std::int64_t first, std::int64_t count, const std::byte* own) {
-      respond(call, pixel * channels + first, count, own, size, along_.low, along_.high, lead);
-    };
-    // The last channels, zeros, and then the first.
-    alignas(cache_line) std::byte ends[5 * edge * sizeof(float)] = {};
-    std::memcpy(ends + 3 * edge * size, src, 2 * edge * size);
-    std::memcpy(ends, src + (channels - 2 * edge) * size, 2 * edge * size);
-    write(0, edge, ends + 3 * edge * size);
-    for (std::int64_t first = edge; first < channels - edge; first += ResponseRun::longest) {
-      write(first, std::min<std::int64_t>(ResponseRun::longest, channels - edge - first),
-            src + first * size);
-    }
-    write(channels - edge, edge, ends + edge * size);
-  }
-
-  const CpuDevice& device_;
-  decltype(LrnKernels::respond_across) respond_;
-  ExactLrn exact_;
-  window::Response response_;
-  window::Mapping along_;
-  std::int64_t planes_;
-  std::int64_t positions_;
-  int src_;
-  Access dst_;
-};
-
 }  // namespace
-
-Answer plan_short_lrn(const Planner& planner, const LrnProblem& problem) {
-  const WindowLayout layout = problem.layout();
-  if (layout.obstacle != nullptr) return layout.obstacle;
-  const CpuDevice& device = device_of(planner);
-  const window::Mapping along = layout.shape[window::width];
-  const window::Response response = problem.response;
-  const DType type = problem.desc(problem.src).dtype();
-  if (problem.is_backward() || !problem.across_channels ||
-      along.high - along.low >= ResponseRun::most_taps) {
-    return "it is not a forward pass across up to 5 channels";
-  }
-  const std::int64_t positions = layout.shape[window::channels].outputs();
-  if (positions == 1 ? along.src_size < 32 : positions < 16) {
-    return "it needs 16 positions with channels first, or 32 channels last";
-  }
-  if (lrn_kernels(device.target).respond_across == nullptr || response.beta != 0.75F ||
-      !std::isnormal(response.k) || !(response.k > 0 && response.factor > 0)) {
-    return "it needs beta = 0.75, a positive k and alpha, and the processor's quick roots";
-  }
-  if (!layout.is_plain() || layout.epilogue.dst.type != type || is_integer(type)) {
-    return "it has post-ops, or the tensors are not dense and of one floating-point type";
-  }
-  return std::make_unique<ShortLrn>(device, problem, layout);
-}
 
 Answer plan_tiled_lrn(const Planner& planner, const LrnProblem& problem) {
   WindowLayout layout = problem.layout();

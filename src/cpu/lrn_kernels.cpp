@@ -71,35 +71,6 @@ void respond(window::Response response, const float* x, const float* sums, float
   });
 }
 
-template <class T>
-bool respond_run(window::Response response, const ResponseRun& given) {
-  const ResponseRun run = given;
-  Real largest = 0.0F;
-  const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
-    prefetch_chain(static_cast<const T*>(run.coming) + i, chain);
-    Real x[ResponseRun::most_taps];
-    unrolled<ResponseRun::most_taps>(
-        [&](int k) TREADLE_LAMBDA { x[k] = read(static_cast<const T*>(run.taps[k]) + i); });
-    Real squares = x[0] * x[0];
-    unrolled<ResponseRun::most_taps - 1>(
-        [&](int k) TREADLE_LAMBDA { squares = multiply_add(x[k + 1], x[k + 1], squares); });
-    largest = hn::Max(squares.v, largest.v);  // x86 keeps the second if the first is NaN.
-    // As in `usual_power`, but an exact first root takes fewer instructions.
-    const Real root = sqrt(multiply_add(squares, response.factor, response.k));
-    const Real t = hn::ApproximateReciprocalSqrt(root.v);
-    const Real square = t * t;
-    const Real miss = hn::NegMulAdd(root.v, square.v, Real(1.0F).v);
-    return x[0] * (square * t * multiply_add(multiply_add(miss, 1.875F, 1.5F), miss, 1.0F));
-  };
-  // The arithmetic hides the reading of dst, and streaming would cut each run at its cache lines.
-  write_run(static_cast<T*>(run.dst), run.count, false, compute, run.dst_lead);
-  return hn::ReduceMax(FloatTag(), largest.v) > window::Response::most_squares;
-}
-
-bool respond_across(DType type, window::Response response, const ResponseRun& run) {
-  return with_float_type(type, [&]<class T>(Type<T>) { return &respond_run<T>; })(response, run);
-}
-
 void response_terms(window::Response response, const float* x, const float* dy, const float* sums,
                     float* own, float* terms, int count) {
   for_each_power(response, sums, count, [=](std::int64_t at, Real base, Real power) TREADLE_LAMBDA {
@@ -118,6 +89,101 @@ void response_gradient(window::Response response, const float* x, const float* o
   }
 }
 
+/// Tap number `k` of a vector of windows, with zeros where they lack it.
+template <class T, bool Last, class Read>
+TREADLE_MATH Real tap(const ChannelRun& run, int k, std::int64_t i, Read read) {
+  const Real x = read(static_cast<const T*>(run.taps[k]) + i);
+  if (!Last || k == ChannelRun::reach) return x;
+  const Real channel = Real::load(run.channels + i);
+  const Real limit = run.limits[k];
+  return hn::IfThenElseZero((k < ChannelRun::reach ? channel > limit : channel < limit).m, x.v);
+}
+
+/// Reads a run's windows, and watches for huge sums of their squares.
+template <class T, bool Last>
+struct Bases {
+  template <class Read>
+  TREADLE_MATH Real source(std::int64_t i, Read read) const {
+    return tap<T, Last>(run, ChannelRun::reach, i, read);
+  }
+
+  template <class Read>
+  TREADLE_MATH Real at(std::int64_t i, int chain, Read read) {
+    prefetch_chain(static_cast<const T*>(run.taps[ChannelRun::reach]) + run.taps_lead + i, chain);
+    Real squares = 0.0F;
+    unrolled<ChannelRun::most_taps>([&](int k) TREADLE_LAMBDA {
+      const Real x = tap<T, Last>(run, k, i, read);
+      squares = k == 0 ? x * x : multiply_add(x, x, squares);
+    });
+    largest = hn::Max(squares.v, largest.v);  // x86 keeps the second if the first is NaN.
+    return multiply_add(squares, response.factor, response.k);
+  }
+
+  TREADLE_MATH bool met_huge() const {
+    return hn::ReduceMax(FloatTag(), largest.v) > window::Response::most_squares;
+  }
+
+  window::Response response;
+  ChannelRun run;  // A copy, which a store can't change.
+  Real largest = 0.0F;
+};
+
+template <class T, bool Last>
+bool respond_across(window::Response response, const ChannelRun& run, void* dst) {
+  Bases<T, Last> bases{response, run};
+  const auto compute = [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    // As in `usual_power`, but an exact first root takes fewer instructions.
+    const Real root = sqrt(bases.at(i, chain, read));
+    const Real t = hn::ApproximateReciprocalSqrt(root.v);
+    const Real square = t * t;
+    const Real miss = hn::NegMulAdd(root.v, square.v, Real(1.0F).v);
+    return bases.source(i, read) *
+           (square * t * multiply_add(multiply_add(miss, 1.875F, 1.5F), miss, 1.0F));
+  };
+  // The arithmetic hides the reading of dst, and streaming would cut each run at its cache lines.
+  write_run(static_cast<T*>(dst), run.count, false, compute, run.lead);
+  return bases.met_huge();
+}
+
+template <class T, bool Last>
+bool terms_across(window::Response response, const ChannelRun& run, const void* dy, float* own,
+                  float* terms) {
+  Bases<T, Last> bases{response, run};
+  for_each_vector(run.count, [&](std::int64_t i, int chain, auto read) TREADLE_LAMBDA {
+    prefetch_chain(static_cast<const T*>(dy) + bases.run.lead + i, chain);
+    const Real base = bases.at(i, chain, read);
+    const Real scaled = read(static_cast<const T*>(dy) + i) * usual_power(base);
+    const Real term = scaled * bases.source(i, read) / base;
+    scaled.store(own + i);
+    term.store(terms + i);
+  });
+  return bases.met_huge();
+}
+
+template <class T, bool Last>
+void gradient_across(window::Response response, const ChannelRun& terms, const void* x,
+                     const float* own, void* dst) {
+  const ChannelRun run = terms;
+  const Real factor = -2 * response.factor * response.beta;
+  const auto compute = [&](std::int64_t i, int, auto read) TREADLE_LAMBDA {
+    Real sum = tap<float, Last>(run, 0, i, WholeVector{});
+    unrolled<ChannelRun::most_taps - 1>(
+        [&](int k) TREADLE_LAMBDA { sum = sum + tap<float, Last>(run, k + 1, i, WholeVector{}); });
+    return multiply_add(factor * read(static_cast<const T*>(x) + i), sum, Real::load(own + i));
+  };
+  write_run(static_cast<T*>(dst), run.count, false, compute, run.lead);
+}
+
+template <class T, bool Last>
+constexpr ShortLrnKernels kernels_of{&respond_across<T, Last>, &terms_across<T, Last>,
+                                     &gradient_across<T, Last>};
+
+ShortLrnKernels short_kernels(DType type, bool channels_last) {
+  return with_float_type(type, [&]<class T>(Type<T>) {
+    return channels_last ? kernels_of<T, true> : kernels_of<T, false>;
+  });
+}
+
 }  // namespace
 
 LrnKernels make_lrn_kernels() {
@@ -125,7 +191,7 @@ LrnKernels make_lrn_kernels() {
           .respond = respond,
           .response_terms = response_terms,
           .response_gradient = response_gradient,
-          .respond_across = HWY_ARCH_X86 ? respond_across : nullptr};
+          .short_kernels = HWY_ARCH_X86 ? short_kernels : nullptr};
 }
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE

@@ -7,17 +7,31 @@
 
 namespace treadle::detail::cpu {
 
-/// A run of LRN across a few channels, with beta = 3/4 and a base that is positive.
-struct ResponseRun {
-  static constexpr int most_taps = 5;
-  static constexpr int longest = 512;
+/// A run of windows across a few channels.
+struct ChannelRun {
+  static constexpr int reach = 2;
+  static constexpr int most_taps = 2 * reach + 1;
 
-  /// The output's own is the first. Those that are absent have zeros.
-  const void* taps[most_taps];
-  const void* coming;  ///< What the next run reads first.
-  void* dst;
-  std::int64_t dst_lead;  ///< To the next run's.
-  std::int64_t count;
+  /// In the order of the channels, so the element's own is in the middle.
+  const void* taps[most_taps]{};
+  /// With channels last, each element's channel, in a padded array. A tap before the middle counts
+  /// only where that is over its limit, and one after it only where that is under.
+  const float* channels = nullptr;
+  float limits[most_taps]{};
+  std::int64_t count = 0;
+  std::int64_t taps_lead = 0;  ///< From the middle tap to what a later run reads first.
+  std::int64_t lead = 0;       ///< The same for the other tensors.
+};
+
+/// For one floating-point type and layout, with beta = 3/4 and a base that is positive. Arrays of
+/// floats are padded. The loops whose taps are the source's return whether a sum was huge.
+struct ShortLrnKernels {
+  bool (*respond)(window::Response response, const ChannelRun& x, void* dst);
+  /// As those of `LrnKernels`.
+  bool (*terms)(window::Response response, const ChannelRun& x, const void* dy, float* own,
+                float* terms);
+  void (*gradient)(window::Response response, const ChannelRun& terms, const void* x,
+                   const float* own, void* dst);
 };
 
 /// `sums` are of squares, and outputs overlap no input.
@@ -33,9 +47,8 @@ struct LrnKernels {
   /// terms = own - 2 * factor * beta * x * terms, in padded arrays.
   void (*response_gradient)(window::Response response, const float* x, const float* own,
                             float* terms, int count);
-  /// All of LRN in one loop on a floating-point type, which returns whether a sum was huge. Null if
-  /// the processor has no quick roots.
-  bool (*respond_across)(DType type, window::Response response, const ResponseRun& run);
+  /// Null if the processor has no quick roots.
+  ShortLrnKernels (*short_kernels)(DType type, bool channels_last);
 };
 
 LrnKernels lrn_kernels(std::int64_t target);
