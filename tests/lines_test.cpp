@@ -16,12 +16,13 @@ using Floats = std::vector<float>;
 
 class Lines : public Problems {
  protected:
-  /// The operation on two copies of `x`, as rows and as columns, gives `want` from every
-  /// implementation. `make(src, rows)` is given a tensor whose last axis is `x`.
+  std::int64_t copies = 4;
+
+  /// The operation on `copies` of `x`, as rows and as columns, gives `want` from every
+  /// implementation. `make(src)` is given a tensor whose last axis is `x`.
   template <class Make>
   void expect(const Floats& x, const Floats& want, double tolerance, const Make& make) const {
     for (const bool rows : {true, false}) {
-      constexpr std::int64_t copies = 4;
       const auto at = [&](std::int64_t copy, std::int64_t i, const Floats& line) {
         return rows ? copy * std::ssize(line) + i : i * copies + copy;
       };
@@ -193,6 +194,29 @@ TEST_P(Lines, ReductionsDontOverflowOnTheWay) {
   expect_reduced(max, {1, nan, 2}, nan);
   expect_reduced(min, {1, 2, nan}, nan);
   expect_reduced(sum, Floats(1 << 20, 0.1F), 0.1F * (1 << 20), 1e-5);
+}
+
+// The CPU's quick loops leave the stretch that holds it to the careful ones.
+TEST_P(Lines, ReductionsMeetAHardValueAnywhere) {
+  using enum ReductionAlg;
+  copies = 21;
+  for (const std::size_t count : {17, 203, 20001}) {
+    for (const std::size_t place : {std::size_t{0}, count / 2, count - 2}) {
+      const auto with = [&](float usual, float first, float second) {
+        Floats x(count, usual);
+        x[place] = first;
+        x[place + 1] = second;
+        return x;
+      };
+      expect_reduced(max, with(-3, nan, -3), nan);
+      expect_reduced(min, with(3, 3, nan), nan);
+      expect_reduced(max, with(-3, -inf, -2), -2);
+      expect_reduced(mean, with(1, 3e38F, 3e38F), 3e38F / static_cast<float>(count) * 2, 1e-6);
+      expect_reduced(norm_lp_sum, with(1, 3e30F, -4e30F), 5e30F, 1e-6);
+      expect_reduced(norm_lp_sum, with(0, 3e-30F, -4e-30F), 5e-30F, 1e-6);
+      expect_reduced(norm_lp_sum, with(1e-30F, 3, -4), 5, 1e-6);
+    }
+  }
 }
 
 TEST_P(Lines, IntegerReductionsAreExact) {

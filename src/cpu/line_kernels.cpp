@@ -2,25 +2,13 @@
 #define HWY_TARGET_INCLUDE "cpu/line_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/lane_sums-inl.hpp"
 #include "cpu/line_math-inl.hpp"
-#include "math/rounding_up.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int lanes = Real::lanes;
-
-/// Scales the sum down afterwards, unless it has overflowed.
-struct QuickSum : Summation {
-  template <class Batch>
-  static TREADLE_MATH State sum(Batch& strip, const Given& given) {
-    const Real total = Reduce::fold<BinaryAlg::add>(strip, 0)[0];
-    return all(abs(total) < infinity) ? state_of(total) : Summation::sum(strip, given);
-  }
-  static TREADLE_MATH State state_of(Real total) { return {{total, total * scale}}; }
-};
 
 /// Columns go from the last to the first, which then mends what the last has spilt into the next
 /// position. The copies are ones that a store to the output can't change.
@@ -60,76 +48,6 @@ void sum_tile(const LineFormula& f, const LineTile& tile, LineArrays given, Line
       tile, upcoming, [&](auto strip, std::int64_t line, auto columns) TREADLE_LAMBDA {
         sum_strip<decltype(columns)::value>(math, strip, given, states, line, merges);
       });
-}
-
-/// The sums of a tile's columns. It reads in the order of memory, and asks for it a little ahead.
-void add_columns(const LineTile& tile, float* totals) {
-  const std::int64_t pitch = tile.x.pitch;
-  const std::int64_t lead = divide_up(prefetch_distance / 4, tile.lines) * 2 * pitch;
-  const std::int64_t count = round_up(tile.lines, lanes);
-  const std::int64_t odd = tile.positions % 2;
-  for (std::int64_t i = 0; i < count; i += lanes) {
-    (odd != 0 ? Real::load(tile.x.data + i) : Real(0.0F)).store(totals + i);
-  }
-  for (std::int64_t position = odd; position < tile.positions; position += 2) {
-    const float* first = tile.x.data + position * pitch;
-    const float* second = first + pitch;
-    for_each_vector(count, [&](std::int64_t i, int chain, auto) TREADLE_LAMBDA {
-      prefetch_chain(first + lead + i, chain);
-      prefetch_chain(second + lead + i, chain);
-      (Real::load(totals + i) + (Real::load(first + i) + Real::load(second + i))).store(totals + i);
-    });
-  }
-}
-
-/// The sums of rows of a vector or more. Four rows share the work of adding their lanes.
-void add_rows(const LineTile& given, float* totals) {
-  const LineTile tile = given;
-  const FloatTag tag;
-  const std::int64_t last = (tile.positions - 1) / lanes * lanes;
-  const auto overlaps = hn::FirstN(tag, last + lanes - tile.positions);
-  Real(0.0F).store(totals + (tile.lines - 1) / lanes * lanes);
-  for (std::int64_t line = 0; line < tile.lines; line += 4) {
-    const float* rows[4];
-    Real sums[4];
-    HWY_UNROLL(4)
-    for (int j = 0; j < 4; ++j) {
-      rows[j] = tile.x.data + std::min(line + j, tile.lines - 1) * tile.x.pitch;
-      sums[j] = hn::IfThenZeroElse(overlaps, hn::LoadU(tag, rows[j] + tile.positions - lanes));
-    }
-    const float* coming = ahead(rows[3]);
-    prefetch(coming + 4 * last, 4 * lanes);
-    for (std::int64_t i = 0; i < last; i += lanes) {
-      prefetch(coming + 4 * i, 4 * lanes);
-      HWY_UNROLL(4)
-      for (int j = 0; j < 4; ++j) sums[j] = sums[j] + Real::load(rows[j] + i);
-    }
-    store_four_sums(sums, totals + line);
-  }
-}
-
-/// Plain sums have so little arithmetic that a strip's own would count, unless it is long.
-void add_tile(const LineFormula& f, const LineTile& tile, LineArrays given, LineArrays states,
-              bool merges, Upcoming& upcoming) {
-  constexpr std::int64_t most_lines = 1024;
-  const bool is_short =
-      tile.columns ? tile.lines >= 64 : tile.positions >= lanes && tile.positions <= 256;
-  if (is_short && tile.lines <= most_lines) {
-    alignas(cache_line) float totals[most_lines];
-    (tile.columns ? add_columns : add_rows)(tile, totals);
-    const std::int64_t count = tile.lines;
-    Real::Mask finite = Real(0.0F) == 0.0F;
-    for (std::int64_t i = 0; i < count; i += lanes)
-      finite = finite & (abs(Real::load(totals + i)) < infinity);
-    if (all(finite)) {
-      for (std::int64_t i = 0; i < count; i += lanes) {
-        const QuickSum::State own = QuickSum::state_of(Real::load(totals + i));
-        put(merges ? added(get<QuickSum::State>(states, i), own) : own, states, i);
-      }
-      return;
-    }
-  }
-  sum_tile<QuickSum>(f, tile, given, states, merges, upcoming);
 }
 
 template <class Math>
@@ -176,7 +94,6 @@ LineKernels kernels_of(const LineFormula& f, int passes) {
                       fields_in<typename Math::State>,
                       passes,
                       Math::streams};
-  if constexpr (std::is_same_v<Math, QuickSum>) kernels.sum = &add_tile;
   if constexpr (std::is_same_v<Math, KeptSoftmax> || std::is_same_v<Math, QuickRms> ||
                 Math::streams) {
     kernels.apply = &apply_tile<Math, false>;
@@ -263,7 +180,7 @@ LineKernels make_line_kernels(LineKind kind, const LineFormula& f, bool whole_li
     case LineKind::prelu_gradient: return kernels_of<PReluGradient>(f, 1);
     case LineKind::product: return kernels_of<Product>(f, 1);
     case LineKind::power_sum: return kernels_of<PowerSum>(f, 1);
-    case LineKind::summation: return kernels_of<QuickSum>(f, 1);
+    case LineKind::summation: return kernels_of<Summation>(f, 1);
     default: return kernels_of<Reduce>(f, 1);
   }
 }

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cpu/kernels.hpp"
+#include "cpu/quick_reduction_kernels.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -24,7 +24,9 @@ Form form_of(const LineProblem& problem, const LineLayout& layout) {
     if (problem.whole[role] >= 0 && layout.views[role].step != layout.inner) return plain;
   }
   if (problem.kind == LineKind::whole) return plain;
-  if (layout.outer > 1 && layout.length * layout.inner <= (in_columns ? 256 : 47)) {
+  const bool is_quick = problem.kind == LineKind::summation || problem.kind == LineKind::reduce;
+  const Int short_row = is_quick ? QuickBlock::least_row - 1 : 47;
+  if (layout.outer > 1 && layout.length * layout.inner <= (in_columns ? 256 : short_row)) {
     return Form::turned_to_columns;
   }
   return in_columns && layout.inner < 12 ? Form::turned_to_rows : plain;

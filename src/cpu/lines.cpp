@@ -2,6 +2,7 @@
 // Otherwise all tasks sum, their states are merged in scratch, and then all apply.
 
 #include "cpu/direct_lines.hpp"
+#include "cpu/quick_reduction_kernels.hpp"
 
 namespace treadle::detail::cpu {
 namespace {
@@ -17,6 +18,7 @@ class LinesRoutine final : public Routine {
         direct_(device, problem, plan_),
         formula_(problem.formula),
         kernels_(line_kernels(device.target, problem.kind, formula_, is_one_tile())),
+        quick_(choose_quick(device, problem.kind)),
         inputs_(side_tensors(problem, problem.target_inputs)),
         outputs_(side_tensors(problem, problem.target_outputs)),
         position_outputs_(side_tensors(problem, problem.position_outputs)) {
@@ -96,10 +98,12 @@ class LinesRoutine final : public Routine {
     for (std::int64_t i = group * t_.group_blocks; i < end; ++i) visit(t_.block(i));
   }
 
+  /// Visits `tiles` at a time.
   template <class Visit>
-  void for_each_tile(Range split, const Visit& visit) const {
-    for (std::int64_t done = 0; done < split.count; done += t_.tile_positions) {
-      visit(Range{split.first + done, std::min(t_.tile_positions, split.count - done)});
+  void for_each_tile(Range split, const Visit& visit, std::int64_t tiles = 1) const {
+    const std::int64_t step = tiles * t_.tile_positions;
+    for (std::int64_t done = 0; done < split.count; done += step) {
+      visit(Range{split.first + done, std::min(step, split.count - done)});
     }
   }
 
@@ -114,12 +118,46 @@ class LinesRoutine final : public Routine {
 
   void sum(const Call& call, Work& work, Range lines, Range split) const {
     if (direct_.sums()) return direct_.sum(call, lines, split, work.given[0], work.states);
+    if (quick_ == nullptr) return sum_tiles(work, lines, split, split.first);
+    const auto sum_part = [&](Range positions) {
+      const bool merges = positions.first > split.first;
+      if (!sum_quickly(call, work, lines, positions, merges ? work.outputs : work.states)) {
+        sum_tiles(work, lines, positions, split.first);
+      } else if (merges) {
+        kernels_.merge(formula_, work.states, work.outputs, lines.count);
+      }
+    };
+    const std::int64_t tiles = t_.in_columns() ? QuickBlock::longest_column / t_.tile_positions : 1;
+    for_each_tile(split, sum_part, std::max<std::int64_t>(tiles, 1));
+  }
+
+  QuickReduction choose_quick(const CpuDevice& device, LineKind kind) const {
+    const DType type = t_.is_turned() ? DType::f32 : plan_.whole[LineSlots::x].type;
+    return quick_reduction(device.target, kind, formula_, type, t_.in_columns());
+  }
+
+  bool sum_quickly(const Call& call, Work& work, Range lines, Range positions,
+                   LineArrays states) const {
+    if (!t_.in_columns() && positions.count < QuickBlock::least_row) return false;
+    if (t_.is_turned()) {
+      work.tiles.load(lines, positions, 1);
+      const Panel x = work.tiles.tile.x;
+      return quick_({{x.data, x.pitch}, lines.count, positions.count}, states);
+    }
+    const SideTensor x = plan_.whole[LineSlots::x];
+    const Runs runs = t_.runs(lines, positions, plan_.views[LineSlots::x]);
+    const Rows rows{x.data(call) + runs.offset * size_of(x.type), runs.stride};
+    return quick_({rows, lines.count, positions.count}, states);
+  }
+
+  /// The states hold the positions from `first` up to these.
+  void sum_tiles(Work& work, Range lines, Range split, std::int64_t first) const {
     if (kernels_.streams) std::copy_n(work.given[0], lines.count, work.factors[0]);
     const bool applies_now = kernels_.streams || (applies_later() && is_one_tile());
     for_each_tile(split, [&](Range positions) {
       Tiles& tiles = work.tiles;
       tiles.load(lines, positions, kernels_.passes + (applies_now ? 1 : 0));
-      kernels_.sum(formula_, tiles.tile, work.given, work.states, positions.first > split.first,
+      kernels_.sum(formula_, tiles.tile, work.given, work.states, positions.first > first,
                    tiles.upcoming);
       if (!kernels_.streams) return;
       kernels_.apply(formula_, tiles.tile, work.factors, tiles.upcoming);
@@ -275,6 +313,7 @@ class LinesRoutine final : public Routine {
   DirectLines direct_;
   LineFormula formula_;
   LineKernels kernels_;
+  QuickReduction quick_;
   std::array<SideTensor, 4> inputs_;
   std::array<SideTensor, 2> outputs_;
   std::array<SideTensor, 2> position_outputs_;
