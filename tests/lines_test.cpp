@@ -196,6 +196,12 @@ TEST_P(Lines, ReductionsDontOverflowOnTheWay) {
   expect_reduced(sum, Floats(1 << 20, 0.1F), 0.1F * (1 << 20), 1e-5);
 }
 
+TEST_P(Lines, ProductsOfEqualFactorsDontDrift) {
+  constexpr int count = 1 << 18;
+  for (const float x : {1.0001F, 0.99993F, 1 + 0x1p-23F})
+    expect_reduced(ReductionAlg::mul, Floats(count, x), std::pow(x, float{count}), 1e-6);
+}
+
 // The CPU's quick loops leave the stretch that holds it to the careful ones.
 TEST_P(Lines, ReductionsMeetAHardValueAnywhere) {
   using enum ReductionAlg;

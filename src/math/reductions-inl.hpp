@@ -99,31 +99,40 @@ struct Product : ReductionMath {
   struct State {
     Real mantissa;
     Real exponent;
+    /// What rounding took, as a share of the mantissa. Factors that repeat are rounded alike, so
+    /// their errors would not cancel.
+    Real lost;
+    Real unused;  ///< Makes it one vector of a GPU.
   };
 
-  static TREADLE_MATH State apart(Real x, Real exponent) {
+  static TREADLE_MATH State apart(Real x, Real exponent, Real lost) {
     const auto subnormal = abs(x) < 0x1p-126F;
     Real own = 0.0F;
     const Real mantissa = split(abs(select(subnormal, x * 0x1p24F, x)), own);
     const auto usual = (x != 0.0F) & (abs(x) < infinity);
-    return {select(usual, copysign(mantissa, x), x),
-            exponent + select(subnormal, own - 24.0F, own)};
+    return {select(usual, copysign(mantissa, x), x), exponent + select(subnormal, own - 24.0F, own),
+            lost, 0.0F};
   }
 
   static TREADLE_MATH State merge(const State& a, const State& b) {
-    return apart(a.mantissa * b.mantissa, a.exponent + b.exponent);
+    const Real product = a.mantissa * b.mantissa;
+    const Real rest = fma(a.mantissa, b.mantissa, -product);
+    return apart(product, a.exponent + b.exponent,
+                 fma(rest, quick_reciprocal(product), fma(a.lost, b.lost, a.lost + b.lost)));
   }
 
   template <class Batch>
   static TREADLE_MATH State sum(Batch& batch, const Given&) {
     return batch.fold(
-        State{1.0F, 0.0F},
-        [](State& s, const Element& e) TREADLE_LAMBDA { s = merge(s, apart(e.x, 0.0F)); },
+        State{1.0F, 0.0F, 0.0F, 0.0F},
+        [](State& s, const Element& e) TREADLE_LAMBDA { s = merge(s, apart(e.x, 0.0F, 0.0F)); },
         [](const State& a, const State& b) TREADLE_LAMBDA { return merge(a, b); });
   }
 
   static TREADLE_MATH Finished<Factors> finish(const State& s, const Given&) {
-    return giving(scale_by(s.mantissa, clamp(s.exponent, Real(-160.0F), Real(160.0F))));
+    // After a zero or an infinity, the share is NaN.
+    const Real mantissa = select(is_nan(s.lost), s.mantissa, fma(s.mantissa, s.lost, s.mantissa));
+    return giving(scale_by(mantissa, clamp(s.exponent, Real(-160.0F), Real(160.0F))));
   }
 };
 
