@@ -12,16 +12,33 @@ namespace {
 
 constexpr std::int64_t task_bytes = 1 << 17;
 
-/// Several dense rows of narrow inputs as one record, if they make one.
-std::optional<Mixture> as_mixture(const ConcatRows& rows) {
-  const auto suits = [](const ConcatRows::Input& input) {
-    return input.width % 2 == 0 && input.pitch == input.width;
-  };
-  // Wider inputs are moved as fast one by one, and a few rows don't repay the table.
-  if (rows.pitch != rows.width || rows.width > 16 * std::ssize(rows.inputs) || rows.rows < 1024 ||
-      !std::ranges::all_of(rows.inputs, suits)) {
-    return {};
+/// Whether several rows are best taken as one record, if the inputs' mean width is up to `width`.
+/// Wider ones are moved as fast one by one, and a few rows don't repay a table.
+bool has_narrow_rows(const ConcatRows& rows, std::int64_t width) {
+  const auto is_dense = [](const ConcatRows::Input& input) { return input.pitch == input.width; };
+  return rows.pitch == rows.width && rows.width <= width * std::ssize(rows.inputs) &&
+         rows.rows >= 1024 && std::ssize(rows.inputs) <= Mixture::most_pieces &&
+         std::ranges::all_of(rows.inputs, is_dense);
+}
+
+std::optional<ByteMixture> as_byte_mixture(const ConcatRows& rows) {
+  if (!has_narrow_rows(rows, 4) || rows.width >= ByteMixture::block) return {};
+  constexpr int height = ByteMixture::block;
+  std::vector<int> steps;
+  std::vector<ByteMixture::Place> places(height * rows.width);
+  for (int source = 0; const ConcatRows::Input& input : rows.inputs) {
+    const int width = static_cast<int>(input.width);
+    steps.push_back(height * width);
+    for (int i = 0; i < height * width; ++i)
+      places[i / width * rows.width + input.start + i % width] = {source, i};
+    ++source;
   }
+  return ByteMixture::of(std::move(steps), places);
+}
+
+std::optional<Mixture> as_mixture(const ConcatRows& rows) {
+  const auto has_words = [](const ConcatRows::Input& input) { return input.width % 2 == 0; };
+  if (!has_narrow_rows(rows, 16) || !std::ranges::all_of(rows.inputs, has_words)) return {};
   const auto pieces = [&](std::int64_t height) {
     std::int64_t count = 0;
     for (const auto& input : rows.inputs)
@@ -51,7 +68,9 @@ class RowsRoutine final : public Routine {
         rows_(std::move(rows)),
         streaming_(device.should_stream(2 * static_cast<std::size_t>(rows_.rows * rows_.width))),
         mix_(mix_kernel(device.target)),
-        mixture_(mix_ != nullptr ? as_mixture(rows_) : std::nullopt) {}
+        mixture_(mix_ != nullptr ? as_mixture(rows_) : std::nullopt),
+        byte_mix_(byte_mix_kernel(device.target)),
+        byte_mixture_(byte_mix_ != nullptr && !mixture_ ? as_byte_mixture(rows_) : std::nullopt) {}
 
   void run(const Call& call) const override {
     const bool short_runs = rows_.width < long_run * std::ssize(rows_.inputs);
@@ -93,13 +112,14 @@ class RowsRoutine final : public Routine {
   /// Returns how many of the rows made whole records.
   std::int64_t mix_rows(const Call& call, std::int64_t row, std::int64_t rows,
                         std::byte* to) const {
-    if (!mixture_) return 0;
+    if (!mixture_ && !byte_mixture_) return 0;
     const std::byte* sources[Mixture::most_pieces];
     std::ranges::transform(rows_.inputs, sources, [&](const ConcatRows::Input& input) {
       return call.get<std::byte>(input.slot) + row * input.pitch;
     });
-    const std::int64_t height = 2 * mixture_->size / rows_.width;
-    mix_(*mixture_, sources, to, rows / height);
+    const std::int64_t height = (mixture_ ? 2 * mixture_->size : byte_mixture_->size) / rows_.width;
+    mixture_ ? mix_(*mixture_, sources, to, rows / height)
+             : byte_mix_(*byte_mixture_, sources, to, rows / height);
     return rows / height * height;
   }
 
@@ -133,6 +153,8 @@ class RowsRoutine final : public Routine {
   bool streaming_;
   Mix mix_;
   std::optional<Mixture> mixture_;
+  ByteMix byte_mix_;
+  std::optional<ByteMixture> byte_mixture_;
 };
 
 }  // namespace

@@ -58,12 +58,20 @@ class ChannelsFirst final : public ShortLrn {
   void run(const Call& call) const override {
     const std::int64_t length = round_up(divide_up(positions_, divide_up(positions_, longest)), 32);
     const std::int64_t parts = divide_up(positions_, length);
-    const std::int64_t batch = divide_up(task_size, length * along_.src_size);
-    threads_.run_in_batches(planes_ * parts, batch, [&](std::int64_t i) {
+    // Threads that write parts of the same short rows take each other's lines.
+    const std::int64_t channels = along_.src_size;
+    const std::int64_t shares = planes_ * parts < 32 ? divide_up(threads_.count(), planes_) : 1;
+    const std::int64_t depth = std::max<std::int64_t>(32, divide_up(channels, shares));
+    const std::int64_t blocks = divide_up(channels, depth);
+    const std::int64_t batch = divide_up(task_size, length * std::min(depth, channels));
+    threads_.run_in_batches(planes_ * blocks * parts, batch, [&](std::int64_t i) {
       const std::int64_t first = i % parts * length;
-      const std::int64_t start = i / parts * along_.src_size * positions_ + first;
+      const std::int64_t start = i / parts / blocks * channels * positions_ + first;
       const std::int64_t count = std::min(length, positions_ - first);
-      diff_dst_ < 0 ? forward(call, start, count) : backward(call, start, count);
+      const std::int64_t begin = i / parts % blocks * depth;
+      const std::int64_t end = std::min(begin + depth, channels);
+      diff_dst_ < 0 ? forward(call, start, count, begin, end)
+                    : backward(call, start, count, begin, end);
     });
   }
 
@@ -90,16 +98,19 @@ class ChannelsFirst final : public ShortLrn {
     };
   }
 
-  void forward(const Call& call, std::int64_t start, std::int64_t count) const {
+  /// `count` positions from element `start`, in the channels from `begin` to `end` after it.
+  void forward(const Call& call, std::int64_t start, std::int64_t count, std::int64_t begin,
+               std::int64_t end) const {
     const auto x = rows(call.get<std::byte>(src_), start);
     const auto dst = rows(call.locate(dst_), start);
-    for (std::int64_t c = 0; c < along_.src_size; ++c) {
+    for (std::int64_t c = begin; c < end; ++c) {
       if (kernels_.respond(response_, around(c, along_.low, along_.high, count, x), dst(c)))
         write_exactly(call, start + c * positions_, count);
     }
   }
 
-  void backward(const Call& call, std::int64_t start, std::int64_t count) const {
+  void backward(const Call& call, std::int64_t start, std::int64_t count, std::int64_t begin,
+                std::int64_t end) const {
     const auto x = rows(call.get<std::byte>(src_), start);
     const auto dy = rows(call.get<std::byte>(diff_dst_), start);
     const auto dst = rows(call.locate(dst_), start);
@@ -109,13 +120,14 @@ class ChannelsFirst final : public ShortLrn {
     const auto own = [&](std::int64_t c) { return own_rows[c % std::ssize(own_rows)]; };
     const auto terms = [&](std::int64_t c) { return term_rows[c % std::ssize(term_rows)]; };
     std::int64_t exact_until = 0;
-    for (std::int64_t next = 0, c = along_.low; c < along_.src_size; ++next, ++c) {
+    std::int64_t next = std::max<std::int64_t>(begin - along_.high, 0);
+    for (std::int64_t c = next + along_.low; c < end; ++next, ++c) {
       if (next < along_.src_size &&
           kernels_.terms(response_, around(next, along_.low, along_.high, count, x), dy(next),
                          own(next), terms(next))) {
         exact_until = next + along_.high + 1;
       }
-      if (c < 0) continue;
+      if (c < begin) continue;
       if (c < exact_until) {
         write_exactly(call, start + c * positions_, count);
       } else {

@@ -266,19 +266,28 @@ class CopyRoutine final : public Routine {
                    std::int64_t each) const {
     const auto axes = program_.axes_of(program_.steps[0].operand);
     const std::int64_t size = size_of(program_.dst.type);
-    const std::int64_t runs = program_.count / axes[0].size;
+    // A short second axis is part of each record, so that the loops run along the third.
+    const bool joins = axes.size() > 2 && axes[1].size < std::min<std::int64_t>(axes[2].size, 9) &&
+                       axes[1].size * axes[1].size * bytes <= staged_bytes;
+    const std::int64_t ways = joins ? axes[1].size : 1;
+    const auto outer = axes.subspan(joins ? 2 : 1);
+    const std::int64_t record = ways * bytes;
     const auto write = [&](std::int64_t first, std::int64_t count, std::byte* to) {
       with_chunk(bytes, [&](auto chunk) {
-        Cursor(axes.subspan(1), first)
-            .for_each_run(count, [&](auto done, auto offset, auto length) {
-              copy_rows<decltype(chunk)::value>(to + done * bytes, bytes, src + offset * size,
-                                                axes[1].stride * size, bytes, length);
-            });
+        Cursor(outer, first).for_each_run(count, [&](auto done, auto offset, auto length) {
+          for (std::int64_t way = 0; way < ways; ++way) {
+            copy_rows<decltype(chunk)::value>(to + done * record + way * bytes, record,
+                                              src + (offset + way * axes[1].stride) * size,
+                                              outer[0].stride * size, bytes, length);
+          }
+        });
       });
     };
-    device_.threads.run(divide_up(runs, each), [&](std::int64_t task) {
-      write_records(device_, streaming_, dst, bytes, task * each, std::min(runs, (task + 1) * each),
-                    write);
+    const std::int64_t records = program_.count / axes[0].size / ways;
+    each /= ways;
+    device_.threads.run(divide_up(records, each), [&](std::int64_t task) {
+      write_records(device_, streaming_, dst, record, task * each,
+                    std::min(records, (task + 1) * each), write);
     });
   }
 

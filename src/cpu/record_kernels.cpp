@@ -56,6 +56,47 @@ RecordPermute make_record_permute() {
   };
 }
 
+/// One block of some records. The blocks take turns to ask for a pick of the records after them.
+template <int Picks>
+void mix_block(const ByteMixture& mixture, const ByteMixture::Block& block, std::size_t turn,
+               const std::byte* const* sources, std::byte* dst, std::int64_t records) {
+  const hn::Full128<std::uint8_t> tag;
+  const std::uint8_t* from[Picks];
+  std::int64_t steps[Picks];
+  hn::Vec<decltype(tag)> orders[Picks];
+  unrolled<Picks>([&](int k) TREADLE_LAMBDA {
+    const ByteMixture::Pick& pick = block.picks[k];
+    steps[k] = mixture.steps[pick.from.source];
+    from[k] = reinterpret_cast<const std::uint8_t*>(sources[pick.from.source]) + pick.from.offset;
+    orders[k] = hn::LoadU(tag, pick.order);
+  });
+  const std::int64_t size = mixture.size;
+  auto* to = reinterpret_cast<std::uint8_t*>(dst) + block.start;
+  const ByteMixture::Place asked = block.picks[turn % Picks].from;
+  const std::int64_t step = mixture.steps[asked.source];
+  const std::byte* coming = sources[asked.source] + asked.offset + records * step;
+  for (; records > 0; --records, to += size, coming += step) {
+    prefetch(coming, 1);
+    auto out = hn::Zero(tag);
+    unrolled<Picks>([&](int k) TREADLE_LAMBDA {
+      out = hn::Or(out, hn::TableLookupBytesOr0(hn::LoadU(tag, from[k]), orders[k]));
+      from[k] += steps[k];
+    });
+    hn::StoreU(out, tag, to);
+  }
+}
+
+void mix_bytes(const ByteMixture& mixture, const std::byte* const* sources, std::byte* dst,
+               std::int64_t records) {
+  for (std::size_t turn = 0; const ByteMixture::Block& block : mixture.blocks) {
+    with_count<ByteMixture::most_picks>(block.count, [&](auto picks) TREADLE_LAMBDA {
+      mix_block<decltype(picks)::value>(mixture, block, turn++, sources, dst, records);
+    });
+  }
+}
+
+ByteMix make_byte_mix_kernel() { return HWY_TARGET == HWY_SSE2 ? nullptr : mix_bytes; }
+
 #if HWY_TARGET == HWY_AVX3
 /// Each vector of a record takes its share of every pair of pieces.
 template <int Pairs>
@@ -125,6 +166,33 @@ namespace treadle::detail::cpu {
 
 RecordPermute record_permute(std::int64_t target) {
   return TREADLE_FOR_TARGET(target, make_record_permute)();
+}
+
+std::optional<ByteMixture> ByteMixture::of(std::vector<int> steps, std::span<const Place> places) {
+  ByteMixture mixture{std::move(steps), {}, static_cast<int>(places.size())};
+  // The last block overlaps the one before.
+  for (int next = 0; next < mixture.size; next += block) {
+    Block& own = mixture.blocks.emplace_back();
+    own.start = std::min(next, mixture.size - block);
+    for (int i = 0; i < block; ++i) {
+      const Place place = places[own.start + i];
+      Pick* pick = std::find_if(own.picks, own.picks + own.count, [&](const Pick& other) {
+        return other.from.source == place.source && place.offset >= other.from.offset &&
+               place.offset < other.from.offset + block;
+      });
+      if (pick == own.picks + own.count) {
+        if (own.count++ == most_picks) return {};
+        pick->from = {place.source, std::min(place.offset, mixture.steps[place.source] - block)};
+        std::ranges::fill(pick->order, 0x80);
+      }
+      pick->order[i] = static_cast<std::uint8_t>(place.offset - pick->from.offset);
+    }
+  }
+  return mixture;
+}
+
+ByteMix byte_mix_kernel(std::int64_t target) {
+  return TREADLE_FOR_TARGET(target, make_byte_mix_kernel)();
 }
 
 Mix mix_kernel(std::int64_t target) { return TREADLE_FOR_TARGET(target, make_mix_kernel)(); }

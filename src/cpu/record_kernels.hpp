@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
 
 namespace treadle::detail::cpu {
 
@@ -22,6 +25,42 @@ using RecordPermute = void (*)(const RecordOrder& order, const std::byte* src, s
 
 /// `target` is one of Highway's. Null if the processor can't shuffle bytes.
 RecordPermute record_permute(std::int64_t target);
+
+/// How each 16 bytes of a record are picked from a few runs of 16, which may lie in different
+/// tensors. It serves where `Mixture` does not.
+struct ByteMixture {
+  static constexpr int block = 16;
+  static constexpr int most_picks = 8;
+
+  struct Place {
+    int source;
+    int offset;  ///< In that source's record.
+  };
+  struct Pick {
+    Place from;
+    std::uint8_t order[block];  ///< Negative for the bytes that it leaves.
+  };
+  struct Block {
+    int start = 0;
+    int count = 0;
+    Pick picks[most_picks];
+  };
+
+  /// From the size of each source's dense records, at least a block, and the place of each byte.
+  /// None if a block needs too many picks.
+  static std::optional<ByteMixture> of(std::vector<int> steps, std::span<const Place> places);
+
+  std::vector<int> steps;
+  std::vector<Block> blocks;
+  int size = 0;
+};
+
+/// Writes `records` dense records.
+using ByteMix = void (*)(const ByteMixture& mixture, const std::byte* const* sources,
+                         std::byte* dst, std::int64_t records);
+
+/// Null if the processor can't shuffle bytes.
+ByteMix byte_mix_kernel(std::int64_t target);
 
 /// How each record is mixed from some pieces, which may lie in different tensors. Sizes and places
 /// count words of 16 bits.
