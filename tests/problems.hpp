@@ -58,7 +58,6 @@ class Problems : public OnEachEngine {
     }
   }
 
- private:
   std::vector<std::string> accepting(const cli::Case& problem) const {
     const bool on_host = problem.cross_engine == cli::CrossEngine::gpu2cpu;
     if (problem.cross_engine != cli::CrossEngine::none) {

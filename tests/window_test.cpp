@@ -252,6 +252,14 @@ TEST_P(WindowFamily, Lrn) {
   expect(even, Floats{1, 2}, {1, 0.4F});
 }
 
+TEST_P(WindowFamily, LrnGradientDoesntOverflowOnTheWay) {
+  cli::Case problem = cli::read_line("--lrn --dir=BWD_D mb3ic5iw40ls3alpha1beta-2").at(0);
+  for (const std::string& name : accepting(problem)) {
+    problem.plan_options.only = {name};
+    EXPECT_EQ(cli::Trial(problem, stream(), {.range = {{-1e9, 1e9}}}).check().failure, "") << name;
+  }
+}
+
 TEST_P(WindowFamily, PixelsStoredPastTheCache) {
   if (engine().kind() != EngineKind::cpu) GTEST_SKIP() << "only the CPU has such stores";
   for (const char* line :

@@ -76,7 +76,7 @@ void response_terms(window::Response response, const float* x, const float* dy, 
   for_each_power(response, sums, count, [=](std::int64_t at, Real base, Real power) TREADLE_LAMBDA {
     const Real scaled = Real::load(dy + at) * power;
     scaled.store(own + at);
-    (scaled * Real::load(x + at) / base).store(terms + at);
+    (scaled * (Real::load(x + at) / base)).store(terms + at);
   });
 }
 
@@ -153,7 +153,7 @@ bool terms_across(window::Response response, const ChannelRun& run, const void* 
     prefetch_chain(static_cast<const T*>(dy) + bases.run.lead + i, chain);
     const Real base = bases.at(i, chain, read);
     const Real scaled = read(static_cast<const T*>(dy) + i) * usual_power(base);
-    const Real term = scaled * bases.source(i, read) / base;
+    const Real term = scaled * (bases.source(i, read) / base);
     scaled.store(own + i);
     term.store(terms + i);
   });

@@ -204,7 +204,7 @@ struct StagedLrnKernel : LrnTensors {
         const bool absent = own[centre] == 0 && x[centre] == 0;
         own[centre] *= power(b);
         const bool is_huge = sums[i] > window::Response::most_squares;
-        sums[i] = is_huge ? not_a_number : absent ? 0 : own[centre] * x[centre] / b;
+        sums[i] = is_huge ? not_a_number : absent ? 0 : own[centre] * (x[centre] / b);
       }
       add_windows(item, sums, spare);
     }
