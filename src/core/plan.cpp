@@ -103,7 +103,7 @@ std::unique_ptr<const Routine> plan_rows(const PlanState& planned, const PlanSta
                                          std::int64_t rows, bool may_stage = true) {
   PlanState part{whole.engine, whole.op, whole.arguments, {}, {}};
   Traits<Matmul>::cut_rows(planned.arguments, rows, part.arguments);
-  if (!planned.options.only.empty()) {
+  if (!planned.options.only.empty() && may_stage) {
     // What the caller named for the typical rows may refuse these, and a call must not.
     const Planner planner{*whole.engine.device(), planned.options};
     Choice choice(planner);
@@ -141,11 +141,18 @@ std::shared_ptr<const PlanState> with_rows(const PlanState& planned, std::int64_
     if (routine->scratch_bytes() > room && count / 16 > Traits<Matmul>::rows_of(op)) {
       routine = plan_rows(planned, *whole, count, false);
     }
-    for (std::int64_t fewer = Traits<Matmul>::rows_of(op); routine->scratch_bytes() > room;
-         fewer /= 2) {
-      if (fewer == 0) fail(ErrorCode::unsupported, "matmul: a row outgrows the plan's scratch");
-      if (fewer < count) routine = plan_rows(planned, *whole, count = fewer);
+    // The call's strides may need a copy where the plan's did not, and then no part has room for
+    // it.
+    for (const bool may_stage : {true, false}) {
+      if (!may_stage && routine->scratch_bytes() > room)
+        routine = plan_rows(planned, *whole, count = rows - done, false);
+      for (std::int64_t fewer = Traits<Matmul>::rows_of(op);
+           fewer > 0 && routine->scratch_bytes() > room; fewer /= 2) {
+        if (fewer < count) routine = plan_rows(planned, *whole, count = fewer, may_stage);
+      }
     }
+    if (routine->scratch_bytes() > room)
+      fail(ErrorCode::unsupported, "matmul: a row outgrows the plan's scratch");
     parts.emplace_back(done, std::move(routine));
   }
   const auto run = [&planned, &sized = whole->arguments,

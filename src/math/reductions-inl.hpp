@@ -121,12 +121,25 @@ struct Product : ReductionMath {
                  fma(rest, quick_reciprocal(product), fma(a.lost, b.lost, a.lost + b.lost)));
   }
 
+  /// The mantissa, and the exponent or what is lost.
+  template <bool Lost, class Batch>
+  static TREADLE_MATH Terms<2> fold(Batch& batch) {
+    const auto join = [](const Terms<2>& a, const Terms<2>& b) TREADLE_LAMBDA {
+      const State both = merge({a[0], a[1], a[1], 0.0F}, {b[0], b[1], b[1], 0.0F});
+      return Terms<2>{{both.mantissa, Lost ? both.lost : both.exponent}};
+    };
+    const auto step = [&](Terms<2>& total, const Element& e) TREADLE_LAMBDA {
+      const State own = apart(e.x, 0.0F, 0.0F);
+      total = join(total, {{own.mantissa, Lost ? own.lost : own.exponent}});
+    };
+    return batch.fold(Terms<2>{{1.0F, 0.0F}}, step, join);
+  }
+
+  /// Both folds go in the same order, so they round alike.
   template <class Batch>
   static TREADLE_MATH State sum(Batch& batch, const Given&) {
-    return batch.fold(
-        State{1.0F, 0.0F, 0.0F, 0.0F},
-        [](State& s, const Element& e) TREADLE_LAMBDA { s = merge(s, apart(e.x, 0.0F, 0.0F)); },
-        [](const State& a, const State& b) TREADLE_LAMBDA { return merge(a, b); });
+    const Terms<2> rough = fold<false>(batch);
+    return {rough[0], rough[1], fold<true>(batch)[1], 0.0F};
   }
 
   static TREADLE_MATH Finished<Factors> finish(const State& s, const Given&) {

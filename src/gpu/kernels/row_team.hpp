@@ -35,6 +35,7 @@ class RowTeam {
       if (mask < lanes && mask < t_.copies) total = join(total, shuffled(item_, total, mask));
     });
     if (t_.copies <= lanes) return total;
+    static_assert(sizeof(Total) <= 8, "local memory has no more room for sub-groups of 4");
     // Two places take turns, which saves a barrier.
     turn_ = item_.threads() * 2 - turn_;
     auto* totals = reinterpret_cast<Total*>(local_ + 16 + turn_) + number * (t_.copies / lanes);
