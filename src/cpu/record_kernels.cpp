@@ -25,20 +25,13 @@ void permute_records(const RecordOrder& order, const std::byte* src, std::byte* 
   const auto* from = reinterpret_cast<const std::uint8_t*>(src);
   auto* to = reinterpret_cast<std::uint8_t*>(dst);
   std::int64_t at = 0;
-  hn::Vec<decltype(tag)> next[Blocks];
-  const auto read = [&](std::int64_t start) TREADLE_LAMBDA {
-    unrolled<Blocks>([&](int j)
-                         TREADLE_LAMBDA { next[j] = hn::LoadU(tag, from + start + j * block); });
-  };
-  if (Blocks * block <= bytes) read(0);
-  // Each record overwrites what the one before spilled. The next is read first: where the tensors
-  // lie alike in their pages, a load would seem to the processor to depend on that spill.
-  for (; at + size + Blocks * block <= bytes; at += size) {
+  // Each record overwrites what the one before spilled.
+  for (; at + Blocks * block <= bytes; at += size) {
     prefetch_ahead(from + at, 1);
     prefetch_ahead(to + at, 1);
     hn::Vec<decltype(tag)> in[Blocks];
-    unrolled<Blocks>([&](int j) TREADLE_LAMBDA { in[j] = next[j]; });
-    read(at + size);
+    HWY_UNROLL(4)
+    for (int j = 0; j < Blocks; ++j) in[j] = hn::LoadU(tag, from + at + j * block);
     HWY_UNROLL(4)
     for (int i = 0; i < Blocks; ++i) {
       auto out = hn::Zero(tag);
