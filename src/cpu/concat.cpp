@@ -1,7 +1,6 @@
 // A concat that only copies rows. It writes the destination in order, whatever the inputs' widths.
 
 #include <cstring>
-#include <numeric>
 
 #include "core/concat_problem.hpp"
 #include "cpu/record_kernels.hpp"
@@ -17,48 +16,37 @@ constexpr std::int64_t task_bytes = 1 << 17;
 bool has_narrow_rows(const ConcatRows& rows, std::int64_t width) {
   const auto is_dense = [](const ConcatRows::Input& input) { return input.pitch == input.width; };
   return rows.pitch == rows.width && rows.width <= width * std::ssize(rows.inputs) &&
-         rows.rows >= 1024 && std::ssize(rows.inputs) <= Mixture::most_pieces &&
+         rows.rows >= 1024 && std::ssize(rows.inputs) <= Mixture::most_sources &&
          std::ranges::all_of(rows.inputs, is_dense);
 }
 
-std::optional<ByteMixture> as_byte_mixture(const ConcatRows& rows) {
-  if (!has_narrow_rows(rows, 4) || rows.width >= ByteMixture::block) return {};
-  constexpr int height = ByteMixture::block;
-  std::vector<int> steps;
-  std::vector<ByteMixture::Place> places(height * rows.width);
+/// With `height` rows in a record.
+Mixture mixture_of(const ConcatRows& rows, int height) {
+  Mixture mixture{{}, std::vector<Mixture::Place>(height * rows.width)};
   for (int source = 0; const ConcatRows::Input& input : rows.inputs) {
     const int width = static_cast<int>(input.width);
-    steps.push_back(height * width);
+    mixture.steps.push_back(height * width);
     for (int i = 0; i < height * width; ++i)
-      places[i / width * rows.width + input.start + i % width] = {source, i};
+      mixture.places[i / width * rows.width + input.start + i % width] = {source, i};
     ++source;
   }
-  return ByteMixture::of(std::move(steps), places);
+  return mixture;
 }
 
-std::optional<Mixture> as_mixture(const ConcatRows& rows) {
+/// How many rows make a record of words, or 0 if none do.
+int height_for_words(const ConcatRows& rows) {
   const auto has_words = [](const ConcatRows::Input& input) { return input.width % 2 == 0; };
-  if (!has_narrow_rows(rows, 16) || !std::ranges::all_of(rows.inputs, has_words)) return {};
+  if (!has_narrow_rows(rows, 16) || !std::ranges::all_of(rows.inputs, has_words)) return 0;
   const auto pieces = [&](std::int64_t height) {
     std::int64_t count = 0;
-    for (const auto& input : rows.inputs)
-      count += divide_up(height * input.width / 2, Mixture::piece_size);
+    for (const auto& input : rows.inputs) count += divide_up(height * input.width, word_piece);
     return count;
   };
   const std::int64_t most = std::max<std::int64_t>(4, round_up(pieces(1), 2));
-  if (most > Mixture::most_pieces) return {};
-  int height = Mixture::piece_size;
+  if (most > most_word_pieces) return 0;
+  int height = word_piece / 2;
   while (pieces(height) > most) --height;
-  Mixture mixture;
-  for (int source = 0; const ConcatRows::Input& input : rows.inputs) {
-    const int words = static_cast<int>(input.width / 2);
-    const int place = mixture.add(source++, height * words);
-    for (int row = 0; row < height; ++row) {
-      std::uint16_t* first = mixture.places + (row * rows.width + input.start) / 2;
-      std::iota(first, first + words, place + row * words);
-    }
-  }
-  return mixture;
+  return height;
 }
 
 class RowsRoutine final : public Routine {
@@ -67,28 +55,26 @@ class RowsRoutine final : public Routine {
       : device_(device),
         rows_(std::move(rows)),
         streaming_(device.should_stream(2 * static_cast<std::size_t>(rows_.rows * rows_.width))),
-        mix_(mix_kernel(device.target)),
-        mixture_(mix_ != nullptr ? as_mixture(rows_) : std::nullopt),
-        byte_mix_(byte_mix_kernel(device.target)),
-        byte_mixture_(byte_mix_ != nullptr && !mixture_ ? as_byte_mixture(rows_) : std::nullopt) {}
-
-  void run(const Call& call) const override {
-    const bool short_runs = rows_.width < long_run * std::ssize(rows_.inputs);
-    if (short_runs && rows_.width <= staged_bytes) {
-      const std::int64_t rows = task_bytes / rows_.width;
-      device_.threads.run(divide_up(rows_.rows, rows), [&](std::int64_t task) {
-        copy_tiles(call, task * rows, std::min((task + 1) * rows, rows_.rows));
-      });
-    } else {
-      const std::int64_t bytes = rows_.rows * rows_.width;
-      device_.threads.run(divide_up(bytes, task_bytes), [&](std::int64_t task) {
-        copy_runs(call, task * task_bytes, std::min((task + 1) * task_bytes, bytes));
-      });
+        height_(mixes_words(device.target) ? height_for_words(rows_) : 0) {
+    if (height_ > 0) {
+      mix_ = word_mixer(device.target, mixture_of(rows_, height_));
+    } else if (has_narrow_rows(rows_, 4) && rows_.width < byte_block) {
+      height_ = byte_block;
+      mix_ = byte_mixer(device.target, mixture_of(rows_, height_), Mixture::most_sources);
     }
   }
 
+  void run(const Call& call) const override {
+    const bool short_runs = rows_.width < long_run * std::ssize(rows_.inputs);
+    if (short_runs && rows_.width <= staged_bytes) return copy_tiles(call);
+    const std::int64_t bytes = rows_.rows * rows_.width;
+    device_.threads.run(divide_up(bytes, task_bytes), [&](std::int64_t task) {
+      copy_runs(call, task * task_bytes, std::min((task + 1) * task_bytes, bytes));
+    });
+  }
+
  private:
-  void copy_tiles(const Call& call, std::int64_t begin, std::int64_t end) const {
+  void copy_tiles(const Call& call) const {
     const auto write = [&](std::int64_t row, std::int64_t rows, std::byte* to) {
       const std::int64_t mixed = mix_rows(call, row, rows, to);
       if (mixed == rows) return;
@@ -102,25 +88,27 @@ class RowsRoutine final : public Routine {
     };
     std::byte* dst = call.get<std::byte>(rows_.dst);
     if (rows_.pitch == rows_.width) {
-      return write_records(device_, streaming_, dst, rows_.width, begin, end, write);
+      return write_records(device_, streaming_, dst, rows_.width, rows_.rows,
+                           task_bytes / rows_.width, write);
     }
     const std::int64_t height = staged_bytes / rows_.width;
-    for (std::int64_t row = begin; row < end; row += height)
-      write(row, std::min(height, end - row), dst + row * rows_.pitch);
+    device_.threads.run_in_batches(
+        divide_up(rows_.rows, height), task_bytes / staged_bytes, [&](std::int64_t tile) {
+          const std::int64_t row = tile * height;
+          write(row, std::min(height, rows_.rows - row), dst + row * rows_.pitch);
+        });
   }
 
   /// Returns how many of the rows made whole records.
   std::int64_t mix_rows(const Call& call, std::int64_t row, std::int64_t rows,
                         std::byte* to) const {
-    if (!mixture_ && !byte_mixture_) return 0;
-    const std::byte* sources[Mixture::most_pieces];
+    if (!mix_) return 0;
+    const std::byte* sources[Mixture::most_sources];
     std::ranges::transform(rows_.inputs, sources, [&](const ConcatRows::Input& input) {
       return call.get<std::byte>(input.slot) + row * input.pitch;
     });
-    const std::int64_t height = (mixture_ ? 2 * mixture_->size : byte_mixture_->size) / rows_.width;
-    mixture_ ? mix_(*mixture_, sources, to, rows / height)
-             : byte_mix_(*byte_mixture_, sources, to, rows / height);
-    return rows / height * height;
+    mix_(sources, to, rows / height_);
+    return rows / height_ * height_;
   }
 
   /// `begin` and `end` count the destination's bytes.
@@ -151,10 +139,8 @@ class RowsRoutine final : public Routine {
   const CpuDevice& device_;
   ConcatRows rows_;
   bool streaming_;
-  Mix mix_;
-  std::optional<Mixture> mixture_;
-  ByteMix byte_mix_;
-  std::optional<ByteMixture> byte_mixture_;
+  int height_;  // Of a record, in rows.
+  Mixer mix_;
 };
 
 }  // namespace

@@ -284,11 +284,7 @@ class CopyRoutine final : public Routine {
       });
     };
     const std::int64_t records = program_.count / axes[0].size / ways;
-    each /= ways;
-    device_.threads.run(divide_up(records, each), [&](std::int64_t task) {
-      write_records(device_, streaming_, dst, record, task * each,
-                    std::min(records, (task + 1) * each), write);
-    });
+    write_records(device_, streaming_, dst, record, records, each / ways, write);
   }
 
   const CpuDevice& device_;

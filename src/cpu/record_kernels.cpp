@@ -5,76 +5,67 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/unrolled-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
+namespace {
 
-/// Each of a record's blocks of 16 bytes takes its share of every other.
-template <int Blocks>
-void permute_records(const RecordOrder& order, const std::byte* src, std::byte* dst,
-                     std::int64_t bytes) {
-  constexpr std::int64_t block = 16;
-  const hn::Full128<std::uint8_t> tag;
-  std::uint8_t picks[Blocks][Blocks * block];
-  for (auto& row : picks) std::ranges::fill(row, 0x80);
-  for (int i = 0; i < order.size; ++i)
-    picks[order.sources[i] / block][i] = order.sources[i] % block;
-  const std::int64_t size = order.size;
-  const auto* from = reinterpret_cast<const std::uint8_t*>(src);
-  auto* to = reinterpret_cast<std::uint8_t*>(dst);
-  std::int64_t at = 0;
-  // Each record overwrites what the one before spilled.
-  for (; at + Blocks * block <= bytes; at += size) {
-    prefetch_ahead(from + at, 1);
-    prefetch_ahead(to + at, 1);
-    hn::Vec<decltype(tag)> in[Blocks];
-    HWY_UNROLL(4)
-    for (int j = 0; j < Blocks; ++j) in[j] = hn::LoadU(tag, from + at + j * block);
-    HWY_UNROLL(4)
-    for (int i = 0; i < Blocks; ++i) {
-      auto out = hn::Zero(tag);
-      HWY_UNROLL(4)
-      for (int j = 0; j < Blocks; ++j) {
-        out = hn::Or(out, hn::TableLookupBytesOr0(in[j], hn::LoadU(tag, picks[j] + i * block)));
-      }
-      hn::StoreU(out, tag, to + at + i * block);
+constexpr int most_picks = 8;
+
+struct Pick {
+  Mixture::Place from;
+  int step;
+  std::uint8_t order[byte_block];  ///< Negative for the bytes that it leaves.
+};
+
+struct Block {
+  int start = 0;
+  int count = 0;
+  Pick picks[most_picks];
+};
+
+/// False if the block needs too many.
+bool choose_picks(const Mixture& mixture, Block& block) {
+  std::array<std::pair<Mixture::Place, int>, byte_block> bytes;
+  for (int i = 0; i < byte_block; ++i) bytes[i] = {mixture.places[block.start + i], i};
+  std::ranges::sort(bytes);
+  Pick* pick = nullptr;
+  for (const auto& [place, i] : bytes) {
+    if (pick == nullptr || pick->from.source != place.source ||
+        place.offset >= pick->from.offset + byte_block) {
+      if (block.count == most_picks) return false;
+      pick = &block.picks[block.count++];
+      pick->step = mixture.steps[place.source];
+      pick->from = {place.source, std::min(place.offset, pick->step - byte_block)};
+      std::ranges::fill(pick->order, 0x80);
     }
+    pick->order[i] = static_cast<std::uint8_t>(place.offset - pick->from.offset);
   }
-  for (std::int64_t i = 0; at + i < bytes; ++i) {
-    to[at + i] = from[at + i / size * size + order.sources[i % size]];
-  }
-}
-
-RecordPermute make_record_permute() {
-  if constexpr (HWY_TARGET == HWY_SSE2) return nullptr;
-  return [](const RecordOrder& order, const std::byte* src, std::byte* dst, std::int64_t bytes) {
-    constexpr RecordPermute by_blocks[] = {permute_records<1>, permute_records<2>,
-                                           permute_records<3>, permute_records<4>};
-    by_blocks[(order.size - 1) / 16](order, src, dst, bytes);
-  };
+  return true;
 }
 
 /// One block of some records. The blocks take turns to ask for a pick of the records after them.
 template <int Picks>
-void mix_block(const ByteMixture& mixture, const ByteMixture::Block& block, std::size_t turn,
-               const std::byte* const* sources, std::byte* dst, std::int64_t records) {
+void mix_block(const Block& block, std::size_t turn, const std::byte* const* sources,
+               std::byte* dst, std::int64_t size, std::int64_t records) {
   const hn::Full128<std::uint8_t> tag;
   const std::uint8_t* from[Picks];
   std::int64_t steps[Picks];
   hn::Vec<decltype(tag)> orders[Picks];
   unrolled<Picks>([&](int k) TREADLE_LAMBDA {
-    const ByteMixture::Pick& pick = block.picks[k];
-    steps[k] = mixture.steps[pick.from.source];
+    const Pick& pick = block.picks[k];
+    steps[k] = pick.step;
     from[k] = reinterpret_cast<const std::uint8_t*>(sources[pick.from.source]) + pick.from.offset;
     orders[k] = hn::LoadU(tag, pick.order);
   });
-  const std::int64_t size = mixture.size;
   auto* to = reinterpret_cast<std::uint8_t*>(dst) + block.start;
-  const ByteMixture::Place asked = block.picks[turn % Picks].from;
-  const std::int64_t step = mixture.steps[asked.source];
-  const std::byte* coming = sources[asked.source] + asked.offset + records * step;
+  const Pick& asked = block.picks[turn % Picks];
+  const std::int64_t step = asked.step;
+  const std::byte* coming = sources[asked.from.source] + asked.from.offset + records * step;
+  HWY_UNROLL(4)
   for (; records > 0; --records, to += size, coming += step) {
     prefetch(coming, 1);
     auto out = hn::Zero(tag);
@@ -86,34 +77,41 @@ void mix_block(const ByteMixture& mixture, const ByteMixture::Block& block, std:
   }
 }
 
-void mix_bytes(const ByteMixture& mixture, const std::byte* const* sources, std::byte* dst,
-               std::int64_t records) {
-  for (std::size_t turn = 0; const ByteMixture::Block& block : mixture.blocks) {
-    with_count<ByteMixture::most_picks>(block.count, [&](auto picks) TREADLE_LAMBDA {
-      mix_block<decltype(picks)::value>(mixture, block, turn++, sources, dst, records);
-    });
-  }
-}
-
-ByteMix make_byte_mix_kernel() { return HWY_TARGET == HWY_SSE2 ? nullptr : mix_bytes; }
-
 #if HWY_TARGET == HWY_AVX3
+constexpr int piece_words = word_piece / 2;
+
+/// Sizes and places count words.
+struct Pieces {
+  struct Piece {
+    int source = 0;
+    int start = 0;
+    int size = 0;
+    int step = 0;  ///< To the next record's.
+  };
+
+  int size = 0;  ///< Of a record.
+  int count = 0;
+  Piece pieces[most_word_pieces];
+  /// Of a record's words, among those of the padded pieces.
+  std::uint16_t places[most_word_pieces * piece_words]{};
+};
+
 /// Each vector of a record takes its share of every pair of pieces.
 template <int Pairs>
-void mix_records(const Mixture& mixture, const std::byte* const* sources, std::byte* dst,
-                 std::int64_t records) {
-  constexpr int lanes = Mixture::piece_size;
+void mix_words(const Pieces& table, const std::byte* const* sources, std::byte* dst,
+               std::int64_t records) {
+  constexpr int lanes = piece_words;
   const hn::ScalableTag<std::uint16_t> tag;
   const std::uint16_t* from[2 * Pairs];
   std::int64_t steps[2 * Pairs];
   hn::Mask<decltype(tag)> present[2 * Pairs];
   unrolled<2 * Pairs>([&](int k) TREADLE_LAMBDA {
-    const Mixture::Piece& piece = mixture.pieces[k];
+    const Pieces::Piece& piece = table.pieces[k];
     from[k] = reinterpret_cast<const std::uint16_t*>(sources[piece.source]) + piece.start;
     steps[k] = piece.step;
     present[k] = hn::FirstN(tag, piece.size);
   });
-  const std::int64_t size = mixture.size;
+  const std::int64_t size = table.size;
   const std::int64_t last = (size - 1) / lanes * lanes;
   const auto in_last = hn::FirstN(tag, size - last);
   auto* to = reinterpret_cast<std::uint16_t*>(dst);
@@ -125,7 +123,7 @@ void mix_records(const Mixture& mixture, const std::byte* const* sources, std::b
       from[k] += steps[k];
     });
     const auto mixed = [&](std::int64_t at) TREADLE_LAMBDA {
-      const auto places = hn::LoadU(tag, mixture.places + at);
+      const auto places = hn::LoadU(tag, table.places + at);
       // The instruction reads only the low bits of each place.
       const auto share = [&](int pair) TREADLE_LAMBDA {
         return hn::Vec<decltype(tag)>{
@@ -144,17 +142,52 @@ void mix_records(const Mixture& mixture, const std::byte* const* sources, std::b
 }
 #endif
 
-Mix make_mix_kernel() {
+}  // namespace
+
+Mixer make_byte_mixer(const Mixture& mixture, int mean_picks) {
+  if constexpr (HWY_TARGET == HWY_SSE2) return {};
+  const int size = static_cast<int>(mixture.places.size());
+  std::vector<Block> blocks;
+  int picks = 0;
+  // The last block overlaps the one before.
+  for (int next = 0; next < size; next += byte_block) {
+    Block& block = blocks.emplace_back();
+    block.start = std::min(next, size - byte_block);
+    if (!choose_picks(mixture, block)) return {};
+    picks += block.count;
+  }
+  if (picks > mean_picks * std::ssize(blocks)) return {};
+  return [blocks = std::move(blocks), size](const std::byte* const* sources, std::byte* dst,
+                                            std::int64_t records) HWY_ATTR {
+    for (std::size_t turn = 0; const Block& block : blocks) {
+      with_count<most_picks>(block.count, [&](auto count) TREADLE_LAMBDA {
+        mix_block<decltype(count)::value>(block, turn++, sources, dst, size, records);
+      });
+    }
+  };
+}
+
+Mixer make_word_mixer([[maybe_unused]] const Mixture& mixture) {
 #if HWY_TARGET == HWY_AVX3
-  return [](const Mixture& mixture, const std::byte* const* sources, std::byte* dst,
-            std::int64_t records) HWY_ATTR {
-    with_count<Mixture::most_pieces / 2>(
-        (mixture.piece_count + 1) / 2, [&](auto pairs) TREADLE_LAMBDA {
-          mix_records<decltype(pairs)::value>(mixture, sources, dst, records);
-        });
+  Pieces table;
+  int firsts[Mixture::most_sources];
+  for (int source = 0; source < std::ssize(mixture.steps); ++source) {
+    firsts[source] = table.count * piece_words;
+    const int words = mixture.steps[source] / 2;
+    for (int start = 0; start < words; start += piece_words)
+      table.pieces[table.count++] = {source, start, std::min(piece_words, words - start), words};
+  }
+  for (std::size_t i = 0; i < mixture.places.size(); i += 2) {
+    const auto [source, offset] = mixture.places[i];
+    table.places[table.size++] = static_cast<std::uint16_t>(firsts[source] + offset / 2);
+  }
+  return [table](const std::byte* const* sources, std::byte* dst, std::int64_t records) HWY_ATTR {
+    with_count<most_word_pieces / 2>((table.count + 1) / 2, [&](auto pairs) TREADLE_LAMBDA {
+      mix_words<decltype(pairs)::value>(table, sources, dst, records);
+    });
   };
 #else
-  return nullptr;
+  return {};
 #endif
 }
 
@@ -164,38 +197,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace treadle::detail::cpu {
 
-RecordPermute record_permute(std::int64_t target) {
-  return TREADLE_FOR_TARGET(target, make_record_permute)();
+Mixer byte_mixer(std::int64_t target, const Mixture& mixture, int mean_picks) {
+  return TREADLE_FOR_TARGET(target, make_byte_mixer)(mixture, mean_picks);
 }
 
-std::optional<ByteMixture> ByteMixture::of(std::vector<int> steps, std::span<const Place> places) {
-  ByteMixture mixture{std::move(steps), {}, static_cast<int>(places.size())};
-  // The last block overlaps the one before.
-  for (int next = 0; next < mixture.size; next += block) {
-    Block& own = mixture.blocks.emplace_back();
-    own.start = std::min(next, mixture.size - block);
-    for (int i = 0; i < block; ++i) {
-      const Place place = places[own.start + i];
-      Pick* pick = std::find_if(own.picks, own.picks + own.count, [&](const Pick& other) {
-        return other.from.source == place.source && place.offset >= other.from.offset &&
-               place.offset < other.from.offset + block;
-      });
-      if (pick == own.picks + own.count) {
-        if (own.count++ == most_picks) return {};
-        pick->from = {place.source, std::min(place.offset, mixture.steps[place.source] - block)};
-        std::ranges::fill(pick->order, 0x80);
-      }
-      pick->order[i] = static_cast<std::uint8_t>(place.offset - pick->from.offset);
-    }
-  }
-  return mixture;
-}
+bool mixes_words(std::int64_t target) { return target == HWY_AVX3; }
 
-ByteMix byte_mix_kernel(std::int64_t target) {
-  return TREADLE_FOR_TARGET(target, make_byte_mix_kernel)();
+Mixer word_mixer(std::int64_t target, const Mixture& mixture) {
+  return TREADLE_FOR_TARGET(target, make_word_mixer)(mixture);
 }
-
-Mix mix_kernel(std::int64_t target) { return TREADLE_FOR_TARGET(target, make_mix_kernel)(); }
 
 }  // namespace treadle::detail::cpu
 #endif

@@ -2,101 +2,46 @@
 
 // Loops that copy short records, and move the parts of each in the same way.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <span>
+#include <functional>
 #include <vector>
 
 namespace treadle::detail::cpu {
 
-/// Records of up to 64 bytes, whose bytes all move alike.
-struct RecordOrder {
-  static constexpr int longest = 64;
-
-  int size = 0;
-  std::uint8_t sources[longest]{};  ///< Where each byte of a record comes from.
-};
-
-/// Copies `bytes` of whole records.
-using RecordPermute = void (*)(const RecordOrder& order, const std::byte* src, std::byte* dst,
-                               std::int64_t bytes);
-
-/// `target` is one of Highway's. Null if the processor can't shuffle bytes.
-RecordPermute record_permute(std::int64_t target);
-
-/// How each 16 bytes of a record are picked from a few runs of 16, which may lie in different
-/// tensors. It serves where `Mixture` does not.
-struct ByteMixture {
-  static constexpr int block = 16;
-  static constexpr int most_picks = 8;
+/// How a record is made from one record of each source.
+struct Mixture {
+  static constexpr int most_sources = 8;
 
   struct Place {
     int source;
     int offset;  ///< In that source's record.
-  };
-  struct Pick {
-    Place from;
-    std::uint8_t order[block];  ///< Negative for the bytes that it leaves.
-  };
-  struct Block {
-    int start = 0;
-    int count = 0;
-    Pick picks[most_picks];
+
+    auto operator<=>(const Place&) const = default;
   };
 
-  /// From the size of each source's dense records, at least a block, and the place of each byte.
-  /// None if a block needs too many picks.
-  static std::optional<ByteMixture> of(std::vector<int> steps, std::span<const Place> places);
-
-  std::vector<int> steps;
-  std::vector<Block> blocks;
-  int size = 0;
+  std::vector<int> steps;     ///< The size of each source's dense records, in bytes.
+  std::vector<Place> places;  ///< Of each byte.
 };
 
 /// Writes `records` dense records.
-using ByteMix = void (*)(const ByteMixture& mixture, const std::byte* const* sources,
-                         std::byte* dst, std::int64_t records);
+using Mixer =
+    std::function<void(const std::byte* const* sources, std::byte* dst, std::int64_t records)>;
 
-/// Null if the processor can't shuffle bytes.
-ByteMix byte_mix_kernel(std::int64_t target);
+inline constexpr int byte_block = 16;
 
-/// How each record is mixed from some pieces, which may lie in different tensors. Sizes and places
-/// count words of 16 bits.
-struct Mixture {
-  static constexpr int piece_size = 32;
-  static constexpr int most_pieces = 8;  ///< The work for each word grows with them.
-  static constexpr int longest = most_pieces * piece_size;
+/// Picks each block of a record from up to 8 runs of as many bytes. Every record must hold a block.
+/// Empty if the processor can't shuffle bytes, or the blocks take over `mean_picks` runs on
+/// average. `target` is one of Highway's.
+Mixer byte_mixer(std::int64_t target, const Mixture& mixture, int mean_picks);
 
-  struct Piece {
-    int source = 0;  ///< Which of the tensors has it.
-    int start = 0;
-    int size = 0;
-    int step = 0;  ///< To the next record's.
-  };
+inline constexpr int word_piece = 64;
+inline constexpr int most_word_pieces = 8;  ///< The work for each word grows with them.
 
-  /// Adds the pieces of a source whose records are dense, and returns the place of their first
-  /// word.
-  int add(int source, int words) {
-    const int first = piece_count * piece_size;
-    for (int start = 0; start < words; start += piece_size)
-      pieces[piece_count++] = {source, start, std::min(piece_size, words - start), words};
-    size += words;
-    return first;
-  }
+/// Whether the processor's vectors hold a piece.
+bool mixes_words(std::int64_t target);
 
-  int size = 0;
-  int piece_count = 0;
-  Piece pieces[most_pieces];
-  std::uint16_t places[longest]{};  ///< Of a record's words, among those of the padded pieces.
-};
-
-/// Writes `records` dense records.
-using Mix = void (*)(const Mixture& mixture, const std::byte* const* sources, std::byte* dst,
-                     std::int64_t records);
-
-/// Null if the processor's vectors are shorter than a piece.
-Mix mix_kernel(std::int64_t target);
+/// Loads the sources' records in pieces, and picks words of 16 bits from all of them.
+Mixer word_mixer(std::int64_t target, const Mixture& mixture);
 
 }  // namespace treadle::detail::cpu

@@ -49,19 +49,23 @@ void copy_rows(std::byte* to, std::int64_t pitch, const std::byte* from, std::in
   }
 }
 
-/// Has `write(first, count, to)` fill records `begin` to `end` of a dense array, which have `size`
-/// bytes, up to `staged_bytes`. With `streaming`, they are put together in the first-level cache.
+/// Has `write(first, count, to)` fill a dense array of records, `each` of them in a task. They have
+/// `size` bytes, up to `staged_bytes`. With `streaming`, they are put together in the first-level
+/// cache.
 template <class Write>
 void write_records(const CpuDevice& device, bool streaming, std::byte* dst, std::int64_t size,
-                   std::int64_t begin, std::int64_t end, const Write& write) {
-  alignas(cache_line) std::byte tile[staged_bytes];
+                   std::int64_t records, std::int64_t each, const Write& write) {
   const std::int64_t most = staged_bytes / size;
-  for (std::int64_t first = begin; first < end; first += most) {
-    const std::int64_t count = std::min(most, end - first);
-    write(first, count, streaming ? tile : dst + first * size);
-    if (streaming) device.map.stream_copy(dst + first * size, tile, count * size);
-  }
-  if (streaming) device.map.fence();
+  device.threads.run(divide_up(records, each), [&](std::int64_t task) {
+    alignas(cache_line) std::byte tile[staged_bytes];
+    const std::int64_t end = std::min(records, (task + 1) * each);
+    for (std::int64_t first = task * each; first < end; first += most) {
+      const std::int64_t count = std::min(most, end - first);
+      write(first, count, streaming ? tile : dst + first * size);
+      if (streaming) device.map.stream_copy(dst + first * size, tile, count * size);
+    }
+    if (streaming) device.map.fence();
+  });
 }
 
 }  // namespace treadle::detail::cpu
