@@ -220,15 +220,13 @@ const Real* Evaluator<Real>::fetch(const Call& call, int step, std::int64_t inde
   std::byte* base = call.locate(access);
   if (spreads(axes)) {
     const std::int64_t run = axes[0].size;
-    const std::int64_t rest = std::min(count, run - index % run);  // Of the first run.
-    const std::int64_t runs = 1 + divide_up(count - rest, run);
+    const std::int64_t runs = divide_up(index % run + count, run);
     BlockBuffer<Real> values;
     Cursor(axes.subspan(1), index / run)
         .for_each_run(runs, [&](auto done, auto offset, auto length) {
           load(base + offset * size, values.values + done, length);
         });
-    kernels_.fill(values.values[0], buffer, rest);
-    kernels_.spread(values.values + 1, run, buffer + rest, count - rest);
+    kernels_.spread(values.values, run, index % run, buffer, count);
     return buffer;
   }
 

@@ -60,8 +60,9 @@ struct BlockKernels {
   Accumulate (*accumulate)(DType type);
   Transpose (*transpose)(DType type);
   void (*fill)(Real value, Real* out, std::int64_t count);
-  /// out[i] = values[i / size]
-  void (*spread)(const Real* values, std::int64_t size, Real* out, std::int64_t count);
+  /// out[i] = values[(phase + i) / size]
+  void (*spread)(const Real* values, std::int64_t size, std::int64_t phase, Real* out,
+                 std::int64_t count);
   /// Like `apply`, past the cache to an `out` that is aligned to a cache line. Null for a formula
   /// that takes long enough to hide a separate store.
   Apply (*apply_streaming)(const Formula& formula);

@@ -77,21 +77,26 @@ void fill_block(Lane value, Lane* out, std::int64_t count) {
 }
 
 template <class Lane>
-void spread_block(const Lane* values, std::int64_t size, Lane* out, std::int64_t count) {
+void spread_block(const Lane* values, std::int64_t size, std::int64_t phase, Lane* out,
+                  std::int64_t count) {
   using V = Vector<Lane>;
+  const typename V::Tag tag;
   if (size > V::lanes) {
-    for (std::int64_t i = 0; i < count; i += size)
-      fill_block(*values++, out + i, std::min(size, count - i));
+    for (std::int64_t i = 0, run = size - phase; i < count; i += run, run = size)
+      fill_block(*values++, out + i, std::min(run, count - i));
     return;
   }
-  // Each vector overwrites the part of a run that the one before ended in.
-  const typename V::Tag tag;
-  const std::int64_t runs = V::lanes / size;
-  const V places = V(hn::Iota(tag, 0)) / static_cast<Lane>(size);
-  const auto order =
-      hn::IndicesFromVec(tag, hn::ConvertTo(hn::RebindToSigned<typename V::Tag>(), places.v));
-  for (std::int64_t i = 0; i < count; i += runs * size, values += runs) {
-    V(hn::TableLookupLanes(V::load(values).v, order)).store(out + i);
+  // A vector of values fills `size` vectors, and each of those has an order of its own.
+  const std::int64_t period = size * V::lanes;
+  for (std::int64_t first = 0; first < period; first += V::lanes) {
+    const V places =
+        (V(hn::Iota(tag, 0)) + static_cast<Lane>(phase + first)) / static_cast<Lane>(size);
+    const auto whole = hn::ConvertTo(hn::RebindToSigned<typename V::Tag>(), places.v);
+    const auto least = hn::BroadcastLane<0>(whole);
+    const auto order = hn::IndicesFromVec(tag, hn::Sub(whole, least));
+    const Lane* from = values + hn::GetLane(least);
+    for (std::int64_t i = first; i < count; i += period, from += V::lanes)
+      V(hn::TableLookupLanes(V::load(from).v, order)).store(out + i);
   }
 }
 

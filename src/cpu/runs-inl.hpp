@@ -67,34 +67,54 @@ TREADLE_MATH const T* ahead(const T* from) {
   return from + lead;
 }
 
+/// Rounds floats to bf16 from their upper and lower halves, and so twice as many at a time.
+template <class V>
+TREADLE_MATH V round_halves(V upper, V lower) {
+  const hn::DFromV<V> tag;
+  const V with_parity = hn::Or(lower, hn::And(upper, hn::Set(tag, 1)));
+  const Shorts kept = hn::BitCast(ShortTag(), upper);
+#if HWY_TARGET == HWY_AVX3
+  const auto carries = hn::RebindMask(ShortTag(), hn::Gt(with_parity, hn::Set(tag, 0x8000)));
+  const Shorts sum = hn::MaskedSatAddOr(kept, carries, kept, hn::Set(ShortTag(), 1));
+#else
+  const auto excess = hn::BitCast(ShortTag(), hn::Xor(with_parity, hn::Set(tag, 0x8000)));
+  const Shorts carry = hn::VecFromMask(ShortTag(), hn::Gt(excess, hn::Zero(ShortTag())));
+  const Shorts sum = hn::SaturatedSub(kept, carry);
+#endif
+  // Neither sign's last NaN may wrap.
+  return hn::Max(hn::BitCast(tag, sum), upper);
+}
+
 /// Two vectors of results, rounded to nearest even. A NaN must be quiet, and may keep its payload.
 template <class T>
 TREADLE_MATH Shorts rounded_pair(Real first, Real second) {
   const hn::RebindToUnsigned<ShortTag> tag;
   if constexpr (std::is_same_v<T, bfloat16>) {
-    // Apart, the floats' upper and lower halves are rounded twice as many at a time.
-    const auto round = [&](auto upper, auto lower) TREADLE_LAMBDA {
-      const auto with_parity = hn::Or(lower, hn::And(upper, hn::Set(tag, 1)));
-      const auto excess = hn::BitCast(ShortTag(), hn::Xor(with_parity, hn::Set(tag, 0x8000)));
-      const Shorts carry = hn::VecFromMask(ShortTag(), hn::Gt(excess, hn::Zero(ShortTag())));
-      // Neither sign's last NaN may wrap.
-      const Shorts sum = hn::SaturatedSub(hn::BitCast(ShortTag(), upper), carry);
-      return hn::Max(hn::BitCast(tag, sum), upper);
-    };
     const auto a = hn::BitCast(tag, first.v);
     const auto b = hn::BitCast(tag, second.v);
-#if HWY_TARGET == HWY_AVX2
     // Both halves share the moves across the vector, which are dear.
+#if HWY_TARGET == HWY_AVX3
+    const auto swap =
+        hn::Dup128VecFromValues(tag, 0x302, 0x100, 0x706, 0x504, 0xb0a, 0x908, 0xf0e, 0xd0c);
+    constexpr __mmask64 even = 0x3333333333333333;
+    using V = decltype(a);
+    const auto in_turns = round_halves(V{_mm512_mask_shuffle_epi8(b.raw, even, a.raw, swap.raw)},
+                                       V{_mm512_mask_shuffle_epi8(a.raw, ~even, b.raw, swap.raw)});
+    const auto lanes = hn::Iota(tag, 0);
+    const auto order = hn::Or(hn::Add(lanes, lanes), hn::ShiftRight<4>(lanes));
+    return Shorts{_mm512_permutexvar_epi16(order.raw, in_turns.raw)};
+#elif HWY_TARGET == HWY_AVX2
     const hn::Repartition<std::uint64_t, ShortTag> quads;
     const auto order =
         hn::Dup128VecFromValues(tag, 0x302, 0x706, 0xb0a, 0xf0e, 0x100, 0x504, 0x908, 0xd0c);
     const auto p = hn::BitCast(quads, hn::TableLookupBytes(a, order));
     const auto q = hn::BitCast(quads, hn::TableLookupBytes(b, order));
-    const auto mixed = round(hn::BitCast(tag, hn::InterleaveLower(quads, p, q)),
-                             hn::BitCast(tag, hn::InterleaveUpper(quads, p, q)));
+    const auto mixed = round_halves(hn::BitCast(tag, hn::InterleaveLower(quads, p, q)),
+                                    hn::BitCast(tag, hn::InterleaveUpper(quads, p, q)));
     return Shorts{_mm256_permute4x64_epi64(mixed.raw, 0xd8)};
 #else
-    return hn::BitCast(ShortTag(), round(hn::ConcatOdd(tag, b, a), hn::ConcatEven(tag, b, a)));
+    return hn::BitCast(ShortTag(),
+                       round_halves(hn::ConcatOdd(tag, b, a), hn::ConcatEven(tag, b, a)));
 #endif
   } else if constexpr (native_f16) {
     return to_halves<Rounding::nearest_even>(first, second);

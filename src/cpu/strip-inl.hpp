@@ -138,6 +138,11 @@ class Strip {
   template <bool Writes, class Total, class Step, class Join>
   TREADLE_MATH Total fold_and_write(const Total& start, const Step& step, const Join& join) {
     Total all = start;
+    if (Columns && tile_.positions < 4) {
+      for_each_vector<Writes>(0, tile_.positions,
+                              [&](auto, const Element& e) TREADLE_LAMBDA { return step(all, e); });
+      return all;
+    }
     Real last = 0.0F;
     if (has_rest()) {
       Total with_all = start;
