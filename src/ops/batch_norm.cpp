@@ -28,19 +28,8 @@ BatchNorm Traits<BatchNorm>::complete(BatchNorm op) {
 }
 
 Arguments Traits<BatchNorm>::arguments(const BatchNorm& op) {
-  const bool supplied = op.statistics == Statistics::supplied;
   const TensorDesc parameter(along(op.src.dims(), channels), op.parameter_type);
-  const TensorDesc statistics(parameter.dims(), DType::f32);
-  return with_result_arguments(
-      {input("src", op.src),
-       {"scale", parameter, Use::optional_input},
-       {"shift", parameter, Use::optional_input},
-       output("dst", op.dst),
-       {"mean", statistics, supplied ? Use::none : Use::optional_output},
-       {"variance", statistics, supplied ? Use::none : Use::optional_output},
-       {"supplied_mean", statistics, supplied ? Use::input : Use::none},
-       {"supplied_variance", statistics, supplied ? Use::input : Use::none}},
-      op);
+  return image_norm_arguments(op, parameter, {parameter.dims(), DType::f32});
 }
 
 LineProblem Traits<BatchNorm>::problem(const BatchNorm& op, const Arguments& arguments) {

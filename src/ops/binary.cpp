@@ -34,19 +34,16 @@ Binary Traits<Binary>::complete(Binary op) {
 }
 
 Arguments Traits<Binary>::arguments(const Binary& op) {
-  Arguments arguments{
-      input("src0", op.src0),
-      input("src1", op.src1),
-      output("dst", op.dst),
-      input("condition", op.condition),
-      scale_argument("src0_quantization.scale", op.src0_quantization, op.src0),
-      zero_point_argument("src0_quantization.zero_point", op.src0_quantization, op.src0),
-      scale_argument("src1_quantization.scale", op.src1_quantization, op.src1),
-      zero_point_argument("src1_quantization.zero_point", op.src1_quantization, op.src1),
-      scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
-      zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops(
+      {input("src0", op.src0), input("src1", op.src1), output("dst", op.dst),
+       input("condition", op.condition),
+       scale_argument("src0_quantization.scale", op.src0_quantization, op.src0),
+       zero_point_argument("src0_quantization.zero_point", op.src0_quantization, op.src0),
+       scale_argument("src1_quantization.scale", op.src1_quantization, op.src1),
+       zero_point_argument("src1_quantization.zero_point", op.src1_quantization, op.src1),
+       scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
+       zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)},
+      op.post_ops);
 }
 
 MapProblem Traits<Binary>::problem(const Binary& op, const Arguments& arguments) {

@@ -149,13 +149,14 @@ Argument zero_point_argument(const char* name, const Quantization& q, const Tens
   return masked(name, q.zero_point, quantized.dims(), DType::s32);
 }
 
-void add_post_op_arguments(const PostOps& post_ops, Arguments& arguments) {
+Arguments with_post_ops(Arguments arguments, const PostOps& post_ops) {
   int index = 0;
   for (const PostOp& post_op : post_ops) {
     if (const TensorDesc* operand = operand_of(post_op)) {
       arguments.push_back({"post_ops", *operand, Use::input, true, index++});
     }
   }
+  return arguments;
 }
 
 void ChainBuilder::add(const Formula& formula, int slot) {

@@ -43,13 +43,27 @@ AxisMask broadcast_axes(const Dims& part, const Dims& whole);
 /// Fills in a descriptor that was left out, as a dense one like `model`.
 void default_to(TensorDesc& desc, const TensorDesc& model);
 
+/// Completes diff_dst and diff_src like `data`, the forward pass's tensor.
+template <class Op>
+void complete_gradients(const Rules& rules, Op& op, const char* name, const TensorDesc& data) {
+  rules.given(name, data);
+  default_to(op.diff_dst, data);
+  default_to(op.diff_src, data);
+  rules.floating(name, data.dtype());
+  rules.floating("diff_dst", op.diff_dst.dtype());
+  rules.floating("diff_src", op.diff_src.dtype());
+  rules.same_dims("diff_dst", op.diff_dst, name, data.dims());
+  rules.same_dims("diff_src", op.diff_src, name, data.dims());
+}
+
 /// A tensor that may be the output itself.
 Argument input(const char* name, const TensorDesc& desc);
 Argument output(const char* name, const TensorDesc& desc);
 /// A quantization's values, as a tensor that broadcasts to `quantized`.
 Argument scale_argument(const char* name, const Quantization& q, const TensorDesc& quantized);
 Argument zero_point_argument(const char* name, const Quantization& q, const TensorDesc& quantized);
-void add_post_op_arguments(const PostOps& post_ops, Arguments& arguments);
+/// Appends the post-ops' operands.
+Arguments with_post_ops(Arguments arguments, const PostOps& post_ops);
 
 /// Builds a chain over an operation's arguments. A quantization is known by its scale's slot; the
 /// zero point's is the next.

@@ -124,8 +124,7 @@ Arguments Traits<Concat>::arguments(const Concat& op) {
     }
   }
   arguments.emplace_back();
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops(std::move(arguments), op.post_ops);
 }
 
 ConcatProblem Traits<Concat>::problem(const Concat& op, const Arguments& arguments) {

@@ -42,19 +42,16 @@ Argument separate_input(const char* name, const TensorDesc& desc);
 
 template <class Op>
 Arguments forward_arguments(const Op& op) {
-  Arguments arguments{
-      separate_input("src", op.src),
-      separate_input("weights", op.weights),
-      output("dst", op.dst),
-      separate_input("bias", op.bias),
-      scale_argument("src_quantization.scale", op.src_quantization, op.src),
-      zero_point_argument("src_quantization.zero_point", op.src_quantization, op.src),
-      scale_argument("weights_quantization.scale", op.weights_quantization, op.weights),
-      zero_point_argument("weights_quantization.zero_point", op.weights_quantization, op.weights),
-      scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
-      zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops(
+      {separate_input("src", op.src), separate_input("weights", op.weights), output("dst", op.dst),
+       separate_input("bias", op.bias),
+       scale_argument("src_quantization.scale", op.src_quantization, op.src),
+       zero_point_argument("src_quantization.zero_point", op.src_quantization, op.src),
+       scale_argument("weights_quantization.scale", op.weights_quantization, op.weights),
+       zero_point_argument("weights_quantization.zero_point", op.weights_quantization, op.weights),
+       scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
+       zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)},
+      op.post_ops);
 }
 
 void check_math(const Rules& rules, MathMode math);

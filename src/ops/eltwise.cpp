@@ -40,9 +40,7 @@ Eltwise Traits<Eltwise>::complete(Eltwise op) {
 }
 
 Arguments Traits<Eltwise>::arguments(const Eltwise& op) {
-  Arguments arguments{input("src", op.src), output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({input("src", op.src), output("dst", op.dst)}, op.post_ops);
 }
 
 MapProblem Traits<Eltwise>::problem(const Eltwise& op, const Arguments& arguments) {
@@ -70,15 +68,7 @@ EltwiseBackward Traits<EltwiseBackward>::complete(EltwiseBackward op) {
     invalid("{}: function is round; it must have a gradient", name);
   }
   if (op.dst.given()) check_gradient_from_dst(op.function);
-  const TensorDesc& data = data_of(op);
-  const char* data_name = op.dst.given() ? "dst" : "src";
-  default_to(op.diff_dst, data);
-  default_to(op.diff_src, data);
-  rules.floating(data_name, data.dtype());
-  rules.floating("diff_dst", op.diff_dst.dtype());
-  rules.floating("diff_src", op.diff_src.dtype());
-  rules.same_dims("diff_dst", op.diff_dst, data_name, data.dims());
-  rules.same_dims("diff_src", op.diff_src, data_name, data.dims());
+  complete_gradients(rules, op, op.dst.given() ? "dst" : "src", data_of(op));
   return op;
 }
 

@@ -59,19 +59,7 @@ GroupNorm Traits<GroupNorm>::complete(GroupNorm op) {
 }
 
 Arguments Traits<GroupNorm>::arguments(const GroupNorm& op) {
-  const bool supplied = op.statistics == Statistics::supplied;
-  const TensorDesc parameter = parameter_desc(op);
-  const TensorDesc statistics = statistics_desc(op);
-  return with_result_arguments(
-      {input("src", op.src),
-       {"scale", parameter, Use::optional_input},
-       {"shift", parameter, Use::optional_input},
-       output("dst", op.dst),
-       {"mean", statistics, supplied ? Use::none : Use::optional_output},
-       {"variance", statistics, supplied ? Use::none : Use::optional_output},
-       {"supplied_mean", statistics, supplied ? Use::input : Use::none},
-       {"supplied_variance", statistics, supplied ? Use::input : Use::none}},
-      op);
+  return image_norm_arguments(op, parameter_desc(op), statistics_desc(op));
 }
 
 GroupNormProblem Traits<GroupNorm>::problem(const GroupNorm& op, const Arguments& arguments) {

@@ -61,9 +61,7 @@ Lrn Traits<Lrn>::complete(Lrn op) {
 }
 
 Arguments Traits<Lrn>::arguments(const Lrn& op) {
-  Arguments arguments{window::gathered("src", op.src), output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({window::gathered("src", op.src), output("dst", op.dst)}, op.post_ops);
 }
 
 LrnProblem Traits<Lrn>::problem(const Lrn& op, const Arguments& arguments) {

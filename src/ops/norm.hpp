@@ -51,8 +51,24 @@ Arguments with_result_arguments(Arguments arguments, const Op& op) {
        zero_point_argument("src_quantization.zero_point", op.src_quantization, op.src),
        scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
        zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)});
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops(std::move(arguments), op.post_ops);
+}
+
+/// Those of batch and group normalization.
+template <class Op>
+Arguments image_norm_arguments(const Op& op, const TensorDesc& parameter,
+                               const TensorDesc& statistics) {
+  const bool supplied = op.statistics == Statistics::supplied;
+  return with_result_arguments(
+      {input("src", op.src),
+       {"scale", parameter, Use::optional_input},
+       {"shift", parameter, Use::optional_input},
+       output("dst", op.dst),
+       {"mean", statistics, supplied ? Use::none : Use::optional_output},
+       {"variance", statistics, supplied ? Use::none : Use::optional_output},
+       {"supplied_mean", statistics, supplied ? Use::input : Use::none},
+       {"supplied_variance", statistics, supplied ? Use::input : Use::none}},
+      op);
 }
 
 template <class Op>
@@ -69,19 +85,6 @@ std::string result_text(const Op& op, Slots slots) {
   return post_ops_text(op.post_ops) +
          quantization_text({{"src", op.src_quantization}, {"dst", op.dst_quantization}}) +
          in_place_text(slots[Traits<Op>::src], slots[Traits<Op>::dst]);
-}
-
-/// Completes diff_dst and diff_src like `data`, the forward pass's tensor.
-template <class Op>
-void complete_gradients(const Rules& rules, Op& op, const char* name, const TensorDesc& data) {
-  rules.given(name, data);
-  default_to(op.diff_dst, data);
-  default_to(op.diff_src, data);
-  rules.floating(name, data.dtype());
-  rules.floating("diff_dst", op.diff_dst.dtype());
-  rules.floating("diff_src", op.diff_src.dtype());
-  rules.same_dims("diff_dst", op.diff_dst, name, data.dims());
-  rules.same_dims("diff_src", op.diff_src, name, data.dims());
 }
 
 /// A normalization's options that every one has. `flags` are more of benchdnn's letters.

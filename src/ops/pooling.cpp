@@ -176,11 +176,10 @@ Pooling Traits<Pooling>::complete(Pooling op) {
 }
 
 Arguments Traits<Pooling>::arguments(const Pooling& op) {
-  Arguments arguments{window::gathered("src", op.src),
-                      output("dst", op.dst),
-                      {"indices", op.indices, op.save_indices ? Use::output : Use::none}};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({window::gathered("src", op.src),
+                        output("dst", op.dst),
+                        {"indices", op.indices, op.save_indices ? Use::output : Use::none}},
+                       op.post_ops);
 }
 
 WindowProblem Traits<Pooling>::problem(const Pooling& op, const Arguments& arguments) {

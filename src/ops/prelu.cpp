@@ -16,9 +16,8 @@ PRelu Traits<PRelu>::complete(PRelu op) {
 }
 
 Arguments Traits<PRelu>::arguments(const PRelu& op) {
-  Arguments arguments{input("src", op.src), input("slope", op.slope), output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({input("src", op.src), input("slope", op.slope), output("dst", op.dst)},
+                       op.post_ops);
 }
 
 MapProblem Traits<PRelu>::problem(const PRelu& op, const Arguments& arguments) {

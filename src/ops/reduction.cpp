@@ -51,9 +51,7 @@ Reduction Traits<Reduction>::complete(Reduction op) {
 }
 
 Arguments Traits<Reduction>::arguments(const Reduction& op) {
-  Arguments arguments{{"src", op.src, Use::input}, output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({{"src", op.src, Use::input}, output("dst", op.dst)}, op.post_ops);
 }
 
 LineProblem Traits<Reduction>::problem(const Reduction& op, const Arguments& arguments) {

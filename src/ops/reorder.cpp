@@ -29,17 +29,16 @@ Reorder Traits<Reorder>::complete(Reorder op) {
 
 Arguments Traits<Reorder>::arguments(const Reorder& op) {
   // The seed is 8 bytes, of which no kernel looks at the type.
-  Arguments arguments{
-      input("src", op.src),
-      output("dst", op.dst),
-      {"seed", TensorDesc({1}, DType::f64),
-       op.rounding == Rounding::stochastic ? Use::input : Use::none},
-      scale_argument("src_quantization.scale", op.src_quantization, op.src),
-      zero_point_argument("src_quantization.zero_point", op.src_quantization, op.src),
-      scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
-      zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops(
+      {input("src", op.src),
+       output("dst", op.dst),
+       {"seed", TensorDesc({1}, DType::f64),
+        op.rounding == Rounding::stochastic ? Use::input : Use::none},
+       scale_argument("src_quantization.scale", op.src_quantization, op.src),
+       zero_point_argument("src_quantization.zero_point", op.src_quantization, op.src),
+       scale_argument("dst_quantization.scale", op.dst_quantization, op.dst),
+       zero_point_argument("dst_quantization.zero_point", op.dst_quantization, op.dst)},
+      op.post_ops);
 }
 
 MapProblem Traits<Reorder>::problem(const Reorder& op, const Arguments& arguments) {

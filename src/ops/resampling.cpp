@@ -96,9 +96,7 @@ Resampling Traits<Resampling>::complete(Resampling op) {
 }
 
 Arguments Traits<Resampling>::arguments(const Resampling& op) {
-  Arguments arguments{window::gathered("src", op.src), output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({window::gathered("src", op.src), output("dst", op.dst)}, op.post_ops);
 }
 
 WindowProblem Traits<Resampling>::problem(const Resampling& op, const Arguments& arguments) {

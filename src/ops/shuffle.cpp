@@ -27,9 +27,7 @@ Shuffle Traits<Shuffle>::complete(Shuffle op) {
 }
 
 Arguments Traits<Shuffle>::arguments(const Shuffle& op) {
-  Arguments arguments{{"src", op.src, Use::input}, output("dst", op.dst)};
-  add_post_op_arguments(op.post_ops, arguments);
-  return arguments;
+  return with_post_ops({{"src", op.src, Use::input}, output("dst", op.dst)}, op.post_ops);
 }
 
 MapProblem Traits<Shuffle>::problem(const Shuffle& op, const Arguments& arguments) {
