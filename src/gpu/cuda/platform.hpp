@@ -11,6 +11,8 @@
 
 #define TREADLE_DEVICE __device__ __forceinline__
 
+#include "gpu/ptx.hpp"
+
 namespace treadle::detail::gpu {
 
 struct Item {
@@ -86,24 +88,6 @@ TREADLE_DEVICE float copysign(float x, float sign) { return copysignf(x, sign); 
 TREADLE_DEVICE float nearest(float x) { return rintf(x); }
 TREADLE_DEVICE double nearest(double x) { return rint(x); }
 TREADLE_DEVICE float sqrt(float x) { return __fsqrt_rn(x); }
-
-TREADLE_DEVICE float at_most(float x, float limit) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-}
-
-TREADLE_DEVICE float at_least(float x, float limit) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-}
-
-/// The larger, or a NaN if either is one.
-TREADLE_DEVICE float larger(float a, float b) { return at_least(a, b); }
-
-/// Asks the second-level cache for an address, and does not wait.
-TREADLE_DEVICE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 TREADLE_DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -133,6 +133,12 @@ struct LineGroups {
   int channels = 1;                 ///< Of a group.
 };
 
+/// One value that multiplies the results, and one that divides those of 8 bits. Each may be null.
+struct ResultScales {
+  const float* of_src;
+  const float* of_dst;
+};
+
 struct LineArguments {
   LineTiling t;
   LineTensor whole[LineSlots::roles];
@@ -147,6 +153,7 @@ struct LineArguments {
   /// The extra tensor is added to the result, and not to x.
   bool adds_after;
   CommonActivation activation;
+  ResultScales scales;
 };
 
 /// A work-group's share of the lines and positions.

@@ -60,6 +60,10 @@ struct LineBinding {
         [&](int i) { return size_of(whole[i].type) == size_of(whole[LineSlots::x].type); });
   }
 
+  bool is_quantized() const {
+    return chain || !all_whole([&](int i) { return !is_integer(whole[i].type); });
+  }
+
   /// The types of `LineForm::rows`, if it takes the problem.
   std::optional<Types> row_types() const {
     const int size = size_of(whole[LineSlots::x].type);
@@ -99,6 +103,10 @@ struct LineBinding {
     a.position_period = position_period;
     a.adds_after = adds_after;
     a.activation = activation;
+    const auto locate = [&](const std::optional<Access>& scale) {
+      return scale ? reinterpret_cast<const float*>(call.locate(*scale)) : nullptr;
+    };
+    a.scales = {locate(src_scale), locate(dst_scale)};
     return a;
   }
 
@@ -115,6 +123,10 @@ struct LineBinding {
   CommonActivation activation;
   /// The epilogue, if it is more than those two.
   std::shared_ptr<const Program> chain;
+  /// Whether it is no more than `ResultScales`.
+  bool only_scales = false;
+  std::optional<Access> src_scale;
+  std::optional<Access> dst_scale;
 };
 
 /// Puts the chain into the binding, as an addition and an activation if `Common` and it is no more.
@@ -129,6 +141,18 @@ void bind_epilogue(const LineProblem& problem, const LineLayout& layout, LineBin
       std::ranges::equal(program.axes_of(rest[0].operand), program.axes_of(program.dst));
   CommonActivation activation;
   if (!Common || is_integer(program.dst.type) || !activation.take(rest.subspan(adds ? 1 : 0))) {
+    const auto take_scale = [&](BinaryAlg alg, std::optional<Access>& scale) {
+      if (rest.empty() || rest[0].action != Action::binary || rest[0].binary != alg ||
+          rest[0].operand.type != DType::f32 ||
+          problem.desc(rest[0].operand.slot).elements() != 1) {
+        return;
+      }
+      scale = rest[0].operand;
+      rest = rest.subspan(1);
+    };
+    take_scale(BinaryAlg::mul, binding.src_scale);
+    if (size_of(program.dst.type) == 1) take_scale(BinaryAlg::div, binding.dst_scale);
+    binding.only_scales = rest.empty();
     binding.chain = std::make_shared<Program>(std::move(program));
     return;
   }

@@ -135,16 +135,20 @@ auto holding_rows(const Planner& planner, const LineBinding& binding, const Line
   const bool sums = !f.supplied_statistics || Math::has_dy;
   const bool by_target = binding.inputs[2].slot >= 0 || f.supplied_statistics;
   constexpr bool mixes = F == Fit::aligned && !Math::has_dy && Extra == RowExtra::none;
-  const bool is_mixed = !binding.all_whole([&](int i) { return binding.whole[i].type == type; });
+  const bool is_mixed = binding.is_quantized() ||
+                        !binding.all_whole([&](int i) { return binding.whole[i].type == type; });
   if ((sums && (sharing == Sharing::split || by_target)) || (!sums && sharing != Sharing::split) ||
       binding.shape.length > 1 << 30 || binding.adds_after || (is_mixed && !mixes) ||
-      !binding.all_whole([&](int i) { return !is_integer(binding.whole[i].type); })) {
+      (binding.chain && !binding.only_scales) ||
+      !binding.all_whole([&](int i) { return binding.whole[i].type != DType::s32; })) {
     return found;
   }
   const auto choose = [&]<RowExtra Own>(Constant<Own>) {
     using Wide = RowKernel<Math, Types::f32, F, Own>;
     using Narrow = RowKernel<Math, Types::halves, F, Own>;
     if constexpr (mixes) {
+      if (binding.is_quantized())
+        return R::template variant<RowKernel<Math, Types::all, F, Own>>(binding, f);
       if (is_mixed) return R::template variant<RowKernel<Math, Types::floats, F, Own>>(binding, f);
     }
     if (type == DType::f32) return R::template variant<Wide>(binding, f);
@@ -185,6 +189,15 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
   });
 
   std::vector<typename R::Variant> variants;
+  const auto add_mixed = [&] {
+    if constexpr (Math::applies && !Math::streams) {
+      if (layout.inner > 1 || !binding.is_in_vectors(vector_bytes / sizeof(float)) ||
+          !(binding.has_two_sizes() || binding.is_quantized()))
+        return;
+      const auto mixed = holding_rows<Math, Fit::aligned>(planner, binding, f, sharing);
+      if (mixed) variants.insert(variants.begin(), *mixed);
+    }
+  };
   if (binding.chain) {
     if (!LineTable::holds(*binding.chain)) return "the post-ops don't fit in a kernel's arguments";
     if constexpr (Traits::has_post_ops) {
@@ -199,6 +212,7 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
       }
     }
     if (variants.empty()) return "with these post-ops or an integer result, it needs dense rows";
+    add_mixed();
     return R::plan(planner, std::move(binding), f, std::move(variants), sharing);
   }
 
@@ -230,12 +244,9 @@ Answer plan_lines_by(const Planner& planner, const LineProblem& problem, const L
     if (binding.row_types()) {
       variants[0] =
           holding_rows<Math, Fit::aligned>(planner, binding, f, sharing).value_or(variants[0]);
-    } else if (layout.inner == 1 && binding.is_in_vectors(vector_bytes / sizeof(float)) &&
-               binding.has_two_sizes()) {
-      const auto mixed = holding_rows<Math, Fit::aligned>(planner, binding, f, sharing);
-      if (mixed) variants.insert(variants.begin(), *mixed);
     }
   }
+  add_mixed();
   return R::plan(planner, std::move(binding), f, std::move(variants), sharing);
 }
 

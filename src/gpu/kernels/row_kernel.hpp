@@ -17,11 +17,12 @@ enum class RowExtra : std::uint8_t {
 
 /// With `Fit::cut` the lines are dense. Their vectors are then aligned to x's memory, and reach
 /// into the neighbouring lines. With `Types::floats` each tensor has a type of its own, and those
-/// of 16 bits fill half a vector.
+/// of 16 bits fill half a vector. `Types::all` adds 8 bits and `ResultScales`.
 template <class Math, Types Set, Fit F, RowExtra Extra = RowExtra::none>
 struct RowKernel {
   static constexpr bool has_residual = Extra == RowExtra::residual;
   static constexpr bool is_packed = Extra == RowExtra::packed;
+  static constexpr bool mixes = Set == Types::floats || Set == Types::all;
   using Traits = LineTraits<Math>;
   static constexpr int size = Set == Types::halves ? 2 : 4;
   static constexpr int lanes = vector_bytes / size;
@@ -35,6 +36,7 @@ struct RowKernel {
 
   using Vector = Raw<size, lanes>;
   using HalfVector = Raw<2, lanes>;
+  using QuarterVector = Raw<1, lanes>;
   using Floats = Lanes<float, lanes>;
 
   /// A thread's part of its line.
@@ -151,7 +153,27 @@ struct RowKernel {
     } else {
       math.has_other_form() ? apply(Constant<true>{}) : apply(Constant<false>{});
     }
+    if constexpr (Set == Types::all) {
+      const float scale = a.scales.of_src != nullptr ? *a.scales.of_src : 1;
+      p.for_each([&](int j) { unrolled<lanes>([&](int i) { p.x[j][i] *= scale; }); });
+      const DType type = a.whole[LineSlots::dst].type;
+      if (type == DType::s8) return quantize<std::int8_t>(p);
+      if (type == DType::u8) return quantize<std::uint8_t>(p);
+    }
     write(a.whole[LineSlots::dst], p);
+  }
+
+  template <class T>
+  TREADLE_DEVICE void quantize(Part& p) const {
+    const float scale = a.scales.of_dst != nullptr ? *a.scales.of_dst : 1;
+    // This keeps the reciprocal in range. What it takes out of range would saturate, or round to 0.
+    const float boost = abs(scale) < 1 ? 0x1p32F : 0x1p-32F;
+    const float factor = quick_reciprocal(scale * boost);
+    auto* to = reinterpret_cast<QuarterVector*>(p.address(a.whole[LineSlots::dst], 1));
+    p.for_each([&](int j) {
+      unrolled<lanes>([&](int i) { p.x[j][i] = p.x[j][i] * boost * factor; });
+      to[j * a.t.copies] = narrow<T>(p.x[j]);
+    });
   }
 
   static TREADLE_DEVICE float& statistic(const SideTensor& tensor, const Part& p) {
@@ -164,7 +186,7 @@ struct RowKernel {
     if constexpr (is_packed) return;
     Lanes<Vector, vectors> other{};
     if constexpr (Math::has_dy || has_residual) other = read(a.whole[second], p);
-    if constexpr (Set == Types::floats) {
+    if constexpr (mixes) {
       widen_each(p.packed, a.whole[LineSlots::x].type, [&](int j, Floats x) { p.x[j] = x; });
       if constexpr (has_residual) {
         widen_each(other, a.whole[second].type, [&](int j, Floats values) {
@@ -193,11 +215,13 @@ struct RowKernel {
   template <class Use>
   static TREADLE_DEVICE void widen_each(const Lanes<Vector, vectors>& loaded, DType type,
                                         const Use& use) {
-    with_float_type(type, [&](auto t) {
+    with_type_in<Set>(type, [&](auto t) {
       using T = typename decltype(t)::type;
       unrolled<vectors>([&](int j) {
         if constexpr (sizeof(T) == size) {
           use(j, widen<T>(loaded[j]));
+        } else if constexpr (sizeof(T) == 1) {
+          use(j, widen<T>(QuarterVector{{loaded[j].words[0]}}));
         } else {
           use(j, widen<T>(HalfVector{{loaded[j].words[0], loaded[j].words[1]}}));
         }
@@ -207,7 +231,14 @@ struct RowKernel {
 
   TREADLE_DEVICE Lanes<Vector, vectors> read(const LineTensor& tensor, const Part& p) const {
     Lanes<Vector, vectors> loaded{};
-    if constexpr (Set == Types::floats) {
+    if constexpr (Set == Types::all) {
+      if (tensor.type == DType::s8 || tensor.type == DType::u8) {
+        const auto* from = reinterpret_cast<const QuarterVector*>(p.address(tensor, 1));
+        p.for_each([&](int j) { loaded[j].words[0] = from[j * a.t.copies].words[0]; });
+        return loaded;
+      }
+    }
+    if constexpr (mixes) {
       if (tensor.type != DType::f32) {
         const auto* from = reinterpret_cast<const HalfVector*>(p.address(tensor, 2));
         p.for_each([&](int j) {
@@ -233,7 +264,7 @@ struct RowKernel {
   }
 
   TREADLE_DEVICE void write(const LineTensor& tensor, const Part& p) const {
-    if constexpr (Set == Types::floats) {
+    if constexpr (mixes) {
       if (tensor.type != DType::f32) {
         auto* to = reinterpret_cast<HalfVector*>(p.address(tensor, 2));
         return with_type_of_size<2>(tensor.type, [&](auto t) {

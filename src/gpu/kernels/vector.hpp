@@ -104,12 +104,17 @@ TREADLE_DEVICE void store(std::byte* to, Window<N> window, const Raw<Size, N>& r
   });
 }
 
+template <class T, class Number>
+concept FloatAndByte = std::is_integral_v<T> && sizeof(T) == 1 && std::is_same_v<Number, float>;
+
 template <class T, class Number = float, int N>
 TREADLE_DEVICE Lanes<Number, N> widen(const Raw<sizeof(T), N>& raw) {
   Lanes<Number, N> x;
   unrolled<N>([&](int i) {
     const auto value = __builtin_bit_cast(T, raw.get(i));
-    if constexpr (numeric::Small<T>) {
+    if constexpr (FloatAndByte<T, Number>) {
+      x[i] = byte_value<T>(raw.words[i / 4], i % 4);
+    } else if constexpr (numeric::Small<T>) {
       x[i] = static_cast<Number>(static_cast<float>(value));
     } else {
       x[i] = static_cast<Number>(value);  // NOLINT(bugprone-signed-char-misuse)
@@ -127,6 +132,8 @@ TREADLE_DEVICE Raw<sizeof(T), N> narrow(const Lanes<Number, N>& x) {
       raw.set(i, __builtin_bit_cast(Unsigned<sizeof(T)>, x[i]));
     } else if constexpr (numeric::HasPairInstruction<T, Number>) {
       if (i % 2 == 1) raw.words[i / 2] = numeric::PairInstruction<T, Number>::run(x[i - 1], x[i]);
+    } else if constexpr (FloatAndByte<T, Number>) {
+      if (i % 4 == 0) raw.words[i / 4] = rounded_bytes<T>(&x[i]);
     } else {
       raw.set(i, __builtin_bit_cast(Unsigned<sizeof(T)>, convert<T>(x[i])));
     }

@@ -247,7 +247,10 @@ namespace {
 using window::Fold;
 
 /// The most taps that a fold has kernels for.
-constexpr int most_taps(Fold fold) { return fold == Fold::sum ? 6 : fold == Fold::select ? 2 : 3; }
+constexpr int most_taps(Fold fold, bool integers, int size) {
+  if (integers) return size > 1 || window::is_indexed(fold) ? 0 : 3;
+  return fold == Fold::sum ? 6 : fold == Fold::select ? 2 : 3;
+}
 
 class SlidingWindowRoutine final : public Routine {
  public:
@@ -281,10 +284,12 @@ class SlidingWindowRoutine final : public Routine {
         scalar_.in_row >= line_bytes / size_of(src_.type)) {
       work.rows_ahead = 2;
     }
-    with_float_type(src_.type, [&](auto type) {
+    with_common_type(src_.type, [&](auto type) {
       window::with_fold<false>(fold_, [&](auto fold) {
         constexpr Fold F = decltype(fold)::value;
-        start<typename decltype(type)::type, F, most_taps(F)>(call.queue, work, whole);
+        using T = typename decltype(type)::type;
+        constexpr int taps = most_taps(F, std::is_integral_v<T>, sizeof(T));
+        if constexpr (taps > 0) start<T, F, taps>(call.queue, work, whole);
       });
     });
   }
@@ -320,13 +325,15 @@ Answer plan_sliding_window(const Planner& planner, const WindowProblem& problem)
   const WindowLayout layout = problem.tiled_layout();
   CommonActivation activation;
   if (const char* reason = same_type_obstacle(problem, layout, activation)) return reason;
-  if (is_integer(layout.epilogue.dst.type)) return "it has no kernel for integers";
+  const DType type = layout.epilogue.dst.type;
+  const int most = most_taps(problem.fold, is_integer(type), size_of(type));
+  if (most == 0) return "it has no kernel for this type";
   const window::Shape& shape = layout.shape;
   const std::int64_t taps =
       std::max(window::most_taps(shape[window::height]), window::most_taps(shape[window::width]));
   // With channels first, threads that share so many taps are faster through local memory.
   const bool shares_many = taps > 4 && shape[window::channels].outputs() == 1;
-  if (taps > most_taps(problem.fold) || shares_many) return "the window is too large";
+  if (taps > most || shares_many) return "the window is too large";
   if (const char* reason = SlidingTiling::obstacle(shape)) return reason;
   return std::make_unique<SlidingWindowRoutine>(problem, shape, static_cast<int>(taps), activation,
                                                 facts_of(planner));

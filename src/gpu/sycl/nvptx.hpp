@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "gpu/ptx.hpp"
+
 namespace treadle::detail::gpu {
 
 inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) {
@@ -49,23 +51,5 @@ inline float sqrt(float x) { return __nvvm_sqrt_rn_f(x); }
 inline float quick_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 inline float quick_reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
 inline float quick_reciprocal_root(float x) { return __nvvm_rsqrt_approx_f(x); }
-
-inline float at_most(float x, float limit) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-}
-
-inline float at_least(float x, float limit) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-}
-
-/// The larger, or a NaN if either is one.
-inline float larger(float a, float b) { return at_least(a, b); }
-
-/// Asks the second-level cache for an address, and does not wait.
-inline void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 }  // namespace treadle::detail::gpu

@@ -7,13 +7,14 @@
 
 #include "gpu/kernels/gpu.hpp"
 #include "gpu/sycl/queue.hpp"
+#include "treadle/convert.hpp"
+
+#define TREADLE_DEVICE __attribute__((always_inline)) inline
 
 #if defined(__SYCL_DEVICE_ONLY__) && __SYCL_CUDA_ARCH__ >= 800
 #include "gpu/sycl/nvptx.hpp"
 #define TREADLE_NVPTX
 #endif
-
-#define TREADLE_DEVICE __attribute__((always_inline)) inline
 
 namespace treadle::detail::gpu {
 
@@ -93,6 +94,19 @@ inline void prefetch(const void* /*address*/) {}
 // The functions in sycl::native promise no accuracy at all.
 inline float quick_exp2(float x) { return sycl::exp2(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
+
+template <class T>
+float byte_value(std::uint32_t word, int i) {
+  return static_cast<T>(word >> 8 * i);
+}
+template <class T>
+std::uint32_t rounded_bytes(const float* x) {
+  std::uint32_t word = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    word |= std::uint32_t{static_cast<std::uint8_t>(convert<T>(x[i]))} << 8 * i;
+  return word;
+}
 #endif
 
 inline float fma(float a, float b, float c) { return sycl::fma(a, b, c); }
