@@ -82,19 +82,12 @@ bool prefers_square_tiles(const tensor::Facts& facts, const Product& product, in
          2 * tiles * parts <= facts.multiprocessors;
 }
 
-bool prefers_cudnn(const tensor::Facts& facts, const ContractionProblem& problem) {
+bool prefers_cudnn(const ContractionProblem& problem) {
   const std::vector<Product> products = large_products(problem);
-  if (products.empty()) return false;
-  if (needs_f32(problem)) {
-    // Its kernels for f32 are twice as fast as ours with channels first, and far slower with them
-    // last.
-    return problem.desc(problem.a.slot).strides()[1] != 1 &&
-           (problem.chain.empty() || count(products[0].terms) >= 512);
-  }
-  if (!problem.chain.empty() || problem.desc(problem.a.slot).dtype() == DType::f32) return false;
-  // With wgmma we are level, but for splitting a gradient's long sums, and for a transpose with a
-  // stride, whose phases are a launch each.
-  return !facts.has_wgmma || problem.form == Form::weights || products.size() > 1;
+  // It is twice as fast as our kernels with channels first, and far slower with them last.
+  return !products.empty() && needs_f32(problem) &&
+         problem.desc(problem.a.slot).strides()[1] != 1 &&
+         (problem.chain.empty() || count(products[0].terms) >= 512);
 }
 
 }  // namespace treadle::detail::gpu::vendor

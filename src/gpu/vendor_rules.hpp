@@ -14,6 +14,6 @@ bool prefers_cublaslt(const ContractionProblem& problem);
 /// Whether cuBLASLt's tiles of 128 by 128, with the terms in twice as many parts, beat its tiles of
 /// 128 by 64 in `parts`.
 bool prefers_square_tiles(const tensor::Facts& facts, const Product& product, int parts);
-bool prefers_cudnn(const tensor::Facts& facts, const ContractionProblem& problem);
+bool prefers_cudnn(const ContractionProblem& problem);
 
 }  // namespace treadle::detail::gpu::vendor
