@@ -19,7 +19,7 @@ struct TapLine {
   float reciprocal = 1;  ///< Of a row's denominator.
 };
 
-/// A column or a row stands for `count`, whose taps and places move on by these steps.
+/// A column, a row or a vector stands for `count`, whose taps and places move on by these steps.
 struct Repeats {
   int count = 1;
   int in_step = 0;
@@ -60,6 +60,7 @@ struct LaneTable {
   int size = 0;
   TapLine vectors[most_row / least_lanes];
   Spread spreads[most_row / least_lanes];
+  Repeats repeats[most_row / least_lanes];  ///< The vectors from this one on that are alike.
   int bases[most_values / least_lanes];
   // A vector for each tap.
   alignas(cache_line) std::int32_t offsets[most_values];

@@ -55,10 +55,18 @@ TREADLE_MATH void with_spread(Spread spread, const Visit& visit) {
   }
 }
 
-/// One vector of every row, with its few taps in registers.
+/// Vectors of outputs that share their lanes' taps: one of every row, or a run along one row.
+struct Strip : Repeats {
+  int in_start = 0;
+  int out_start = 0;
+  int row = 0;
+  int row_step = 1;
+};
+
+/// With its few taps in registers.
 template <Fold F, Spread S, int Count>
 HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, int v,
-                             LaneRows rows) {
+                             const Strip& strip) {
   const FoldJob job = shared;
   const TapLine vector = columns.vectors[v];
   LaneReader<S> readers[Count];
@@ -68,24 +76,24 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
     const int j = vector.first + Count - 1 - k;
     readers[k].order = hn::Load(IntTag(), columns.offsets + j * lanes);
     taps[k] = Real::load(columns.values + j * lanes);
-    in[k] = job.in + columns.bases[j];
+    in[k] = job.in + strip.in_start + columns.bases[j];
   });
   const Real denominator = Real::load(columns.denominators + v * lanes);
   const Real reciprocal = quick_reciprocal(denominator);
-  const TapLine* lines = job.rows->lines;
-  const auto fold = [&](auto is_full) TREADLE_LAMBDA {
-    float* out = job.out + vector.place;
+  const auto fold = [&, strip](auto is_full) TREADLE_LAMBDA {
+    const TapLine* row = job.rows->lines + strip.row;
+    float* out = job.out + strip.out_start + vector.place;
     HWY_UNROLL(2)
-    for (std::int64_t r = 0, at = 0; r < rows.count;
-         ++r, at += rows.in_pitch, out += rows.out_pitch) {
+    for (std::int64_t i = 0, at = 0; i < strip.count;
+         ++i, at += strip.in_step, out += strip.out_step, row += strip.row_step) {
       Folding<F> all{job.initial, 0.0F};
       unrolled<Count>([&](int k) TREADLE_LAMBDA {
         const Real x = readers[k](in[k] + at);
         is_full ? all.take(x, taps[k], taps[k]) : all.take_present(x, taps[k], taps[k]);
       });
       if (F == Fold::sum && job.divides) {
-        all.value = job.has_small_denominators ? all.value * reciprocal * lines[r].reciprocal
-                                               : all.value / (denominator * lines[r].denominator);
+        all.value = job.has_small_denominators ? all.value * reciprocal * row->reciprocal
+                                               : all.value / (denominator * row->denominator);
       }
       all.result().store(out);
     }
@@ -94,13 +102,13 @@ HWY_NOINLINE void fold_strip(const FoldJob& shared, const LaneTable& columns, in
   hn::AllTrue(FloatTag(), (taps[0] >= 0.0F).m) ? fold(std::true_type{}) : fold(std::false_type{});
 }
 
-/// One vector of N rows from row r on, which share the work of reading the table. If the fold is
-/// indexed, they have as many taps.
+/// N vectors of a strip from number r on, which share the work of reading the table. If the fold is
+/// indexed, their rows have as many taps.
 template <Fold F, Spread S, int N>
 TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, int v,
-                                 LaneRows extent, int r) {
+                                 const Strip& strip, int r) {
   constexpr bool indexed = window::is_indexed(F);
-  const TapLine* rows = job.rows->lines + r;
+  const TapLine* rows = job.rows->lines + strip.row + r * strip.row_step;
   const TapLine vector = columns.vectors[v];
   Folding<F> all[N];
   unrolled<N>([&](int u) TREADLE_LAMBDA { all[u] = {job.initial, 0.0F}; });
@@ -108,8 +116,8 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
     std::int64_t offsets[N];
     Real numbers[N];
     unrolled<N>([&](int u) TREADLE_LAMBDA {
-      const Tap outer =
-          indexed ? job.rows->taps[rows[u].first + i] : Tap{(r + u) * extent.in_pitch, 0};
+      const Tap outer = indexed ? job.rows->taps[rows[u].first + i]
+                                : Tap{strip.in_start + (r + u) * strip.in_step, 0};
       offsets[u] = outer.offset;
       numbers[u] = outer.value;
     });
@@ -126,45 +134,61 @@ TREADLE_MATH void fold_lane_rows(const FoldJob& job, const LaneTable& columns, i
   }
   const Real denominator = Real::load(columns.denominators + v * lanes);
   unrolled<N>([&](int u) TREADLE_LAMBDA {
-    const int place = indexed ? rows[u].place : (r + u) * extent.out_pitch;
+    const int place = indexed ? rows[u].place : strip.out_start + (r + u) * strip.out_step;
     Folding<F> one[] = {all[u]};
     store_all(one, job, place + vector.place,
-              denominator * (job.divides ? rows[u].denominator : 1));
+              denominator * (job.divides ? rows[u * strip.row_step].denominator : 1));
   });
 }
 
-/// One vector of every row, with any number of taps.
+/// With any number of taps.
 template <Fold F, Spread S>
 HWY_NOINLINE void fold_any_strip(const FoldJob& shared, const LaneTable& columns, int v,
-                                 LaneRows rows) {
+                                 Strip strip) {
   const FoldJob job = shared;
-  for (int r = 0; r < rows.count;) {
-    if ((window::is_indexed(F) ? job.rows->alike[r] : rows.count - r) >= 4) {
-      fold_lane_rows<F, S, 4>(job, columns, v, rows, r);
+  for (int r = 0; r < strip.count;) {
+    if ((window::is_indexed(F) ? job.rows->alike[r] : strip.count - r) >= 4) {
+      fold_lane_rows<F, S, 4>(job, columns, v, strip, r);
       r += 4;
     } else {
-      fold_lane_rows<F, S, 1>(job, columns, v, rows, r++);
+      fold_lane_rows<F, S, 1>(job, columns, v, strip, r++);
     }
   }
 }
 
 template <Fold F>
-HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneRows rows) {
+TREADLE_MATH void fold_by_taps(const FoldJob& job, const LaneTable& columns, int v,
+                               const Strip& strip) {
   constexpr int few = 4;  // Each takes up to three registers.
-  for (int v = 0; v < columns.size; ++v) {
-    job.lookahead->step();
-    const int count = columns.vectors[v].count;
-    with_spread(columns.spreads[v], [&](auto spread) TREADLE_LAMBDA {
-      constexpr Spread S = decltype(spread)::value;
-      if constexpr ((F == Fold::sum || F == Fold::max) && S != Spread::far) {
-        if (count > 0 && count <= few) {
-          return with_count<few>(count, [&](auto taps) TREADLE_LAMBDA {
-            fold_strip<F, S, decltype(taps)::value>(job, columns, v, rows);
-          });
-        }
+  const int count = columns.vectors[v].count;
+  with_spread(columns.spreads[v], [&](auto spread) TREADLE_LAMBDA {
+    constexpr Spread S = decltype(spread)::value;
+    if constexpr ((F == Fold::sum || F == Fold::max) && S != Spread::far) {
+      if (count > 0 && count <= few) {
+        return with_count<few>(count, [&](auto taps) TREADLE_LAMBDA {
+          fold_strip<F, S, decltype(taps)::value>(job, columns, v, strip);
+        });
       }
-      fold_any_strip<F, S>(job, columns, v, rows);
-    });
+    }
+    fold_any_strip<F, S>(job, columns, v, strip);
+  });
+}
+
+template <Fold F>
+HWY_NOINLINE void fold_lanes(const FoldJob& job, const LaneTable& columns, LaneRows rows) {
+  for (int v = 0; v < columns.size;) {
+    const Repeats& along = columns.repeats[v];
+    // Starting a strip is dear, so strips go whichever way is longer.
+    if (window::is_indexed(F) || along.count <= rows.count) {
+      job.lookahead->step();
+      fold_by_taps<F>(job, columns, v++, {{rows.count, rows.in_pitch, rows.out_pitch}});
+      continue;
+    }
+    // The processor foresees these, and asking for memory only slows them.
+    for (int r = 0; r < rows.count; ++r) {
+      fold_by_taps<F>(job, columns, v, {along, r * rows.in_pitch, r * rows.out_pitch, r, 0});
+    }
+    v += along.count;
   }
 }
 

@@ -140,6 +140,12 @@ FoldPlan::FoldPlan(const CpuDevice& device, const window::Shape& shape, Fold fol
   }
 }
 
+bool FoldPlan::goes_along_rows() const {
+  if (window::is_indexed(fold)) return shortcut == Shortcut::pairs && fold != Fold::select;
+  return vector_step % shape[channels].outputs() == 0 &&
+         vector_step / shape[channels].outputs() % window::period(shape[width]) == 0;
+}
+
 bool FoldPlan::holds(const Tile& tile) const {
   const std::int64_t rows = tile.output_rows();
   const std::int64_t column_taps = window::most_taps(shape[width]);
@@ -193,7 +199,13 @@ std::optional<Tile> FoldPlan::choose_tile(bool is_f32,
     shortcut = Shortcut::none;
   }
   if (!tile || wide || pixels || is_whole(width)) return tile;
-  // Parts of rows must be copied in and out, and the processor can't foresee them.
+  // A part of one row is contiguous, and so needs no copy.
+  if (shape[depth].is_identity() && shape[height].is_identity() && goes_along_rows()) {
+    Tile part = *tile;
+    for (const int axis : {planes, depth, height}) part.outputs[axis] = part.inputs[axis] = 1;
+    return part;
+  }
+  // Parts of several rows must be copied in and out, and the processor can't foresee them.
   room = large_tile;
   return choose();
 }
@@ -423,6 +435,30 @@ void TileFolder::list_lanes() {
       lanes_.spreads[v] = std::max(lanes_.spreads[v], spread);
     }
     if (skips && lanes_.spreads[v] != in_order) lanes_.spreads[v] = every_other;
+  }
+  join_lanes();
+}
+
+void TileFolder::join_lanes() {
+  const int lanes = plan_.kernels.lanes;
+  const auto same = [&](const auto* table, int a, int b, int count) {
+    return std::equal(table + a * lanes, table + (a + count) * lanes, table + b * lanes);
+  };
+  std::fill_n(lanes_.repeats, lanes_.size, Repeats{});
+  for (int v = lanes_.size - 2; v >= 0; --v) {
+    const TapLine a = lanes_.vectors[v];
+    const TapLine b = lanes_.vectors[v + 1];
+    if (a.count != b.count || a.count == 0) continue;
+    const int* bases = lanes_.bases;
+    const int shift = bases[b.first] - bases[a.first];
+    if (std::equal(bases + a.first, bases + b.first, bases + b.first,
+                   [&](int here, int next) { return next == here + shift; }) &&
+        same(lanes_.offsets, a.first, b.first, a.count) &&
+        same(lanes_.values, a.first, b.first, a.count) && same(lanes_.denominators, v, v + 1, 1)) {
+      const Repeats rest = lanes_.repeats[v + 1];
+      const bool goes_on = rest.in_step == shift && rest.out_step == b.place - a.place;
+      lanes_.repeats[v] = {goes_on ? rest.count + 1 : 2, shift, b.place - a.place};
+    }
   }
 }
 

@@ -127,6 +127,8 @@ struct FoldPlan {
 
   /// Comes before `choose_tile`. The caller's input buffers then need a granule before them.
   void choose_shortcut();
+  /// Whether its loops are fast on one row alone: each vector has the taps of the one before.
+  bool goes_along_rows() const;
   /// Whether the tables and buffers have room for such a tile.
   bool holds(const window::Tile& tile) const;
   /// The largest tile that it holds, and that `also` accepts. With `is_f32`, the inputs and
@@ -203,6 +205,7 @@ class TileFolder {
   void list_columns();
   void join_columns();
   void list_lanes();
+  void join_lanes();
 
   const FoldPlan& plan_;
   window::Box out_{};
