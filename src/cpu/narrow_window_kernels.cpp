@@ -4,24 +4,11 @@
 
 #include <hwy/foreach_target.h>
 
-#include "cpu/runs-inl.hpp"
+#include "cpu/window_lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-using window::Fold;
-using window::Tap;
-
-constexpr int lanes = Real::lanes;
-
-template <int Most, class Visit>
-TREADLE_MATH void with_taps(int count, const Visit& visit) {
-  if constexpr (Most > 1) {
-    if (count < Most) return with_taps<Most - 1>(count, visit);
-  }
-  visit(Constant<Most>{});
-}
 
 /// One more tap of a sum, or of a maximum in which NaN wins.
 template <Fold F, class V>
@@ -39,15 +26,13 @@ TREADLE_MATH void fold_down(const FoldJob& job, std::span<const Tap> taps, int s
   const auto fold = [&](auto vectors, std::int64_t at, auto read) TREADLE_LAMBDA {
     constexpr int count = decltype(vectors)::value;
     Real all[count];
-    for (Real& value : all) value = job.initial;
+    unrolled<count>([&](int u) TREADLE_LAMBDA { all[u] = job.initial; });
     for (const Tap tap : taps) {
-      HWY_UNROLL(8)
-      for (int u = 0; u < count; ++u) {
+      unrolled<count>([&](int u) TREADLE_LAMBDA {
         all[u] = folded<F>(all[u].v, read(job.in + tap.offset + at + u * lanes).v, tap.value);
-      }
+      });
     }
-    HWY_UNROLL(8)
-    for (int u = 0; u < count; ++u) all[u].store(out + at + u * lanes);
+    unrolled<count>([&](int u) TREADLE_LAMBDA { all[u].store(out + at + u * lanes); });
   };
   std::int64_t at = 0;
   for (; at + 8 * lanes <= size; at += 8 * lanes) fold(Constant<8>{}, at, WholeVector{});
@@ -86,63 +71,114 @@ HWY_NOINLINE void average_even_row(const FoldJob& job, std::span<const Tap> down
 /// A mean's taps have no weights.
 enum class Mean : std::uint8_t { none, by_product, by_division };
 
+constexpr std::int64_t pixels_in_step = 16;  // Of the lookahead.
+
+/// Folds the columns of one row, whose elements have started from the initial value.
 template <Fold F, int Count, Mean M>
-HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& columns, int row_inputs,
-                                  std::int64_t out_pitch, float* between) {
-  constexpr std::int64_t step = 16;  // Pixels for each step of the lookahead.
-  const FoldJob job = shared;        // A copy, which a store can't change.
+TREADLE_MATH void fold_across(const PixelTable& columns, const TapLine& row, const float* in,
+                              float* out, Lookahead& lookahead) {
   const hn::Full128<float> tag;
   const std::int64_t last = columns.size - 1;
   const std::int64_t channels = columns.channels;
-  hn::StoreU(hn::Set(tag, job.initial), tag, between + PixelTable::absent);
-  job.lookahead->spread_over(job.rows->size * static_cast<int>(last / step + 1));
+  const auto pixel = [&](std::int64_t w) TREADLE_LAMBDA {
+    const Tap& first = columns.taps[w * Count];
+    auto value = hn::LoadU(tag, in + first.offset);
+    if (F == Fold::sum && M == Mean::none) value = hn::Mul(value, hn::Set(tag, first.value));
+    HWY_UNROLL(4)
+    for (int k = 1; k < Count; ++k) {
+      const Tap& tap = columns.taps[w * Count + k];
+      value = folded<F>(value, hn::LoadU(tag, in + tap.offset), M == Mean::none ? tap.value : 1);
+    }
+    if constexpr (M == Mean::none) return value;
+    if constexpr (M == Mean::by_product) {
+      return hn::Mul(hn::Mul(value, hn::Set(tag, columns.reciprocals[w])),
+                     hn::Set(tag, row.reciprocal));
+    }
+    return hn::Div(value,
+                   hn::Mul(hn::Set(tag, columns.denominators[w]), hn::Set(tag, row.denominator)));
+  };
+  // Each pixel overwrites the spare lanes of the one before.
+  std::int64_t w = 0;
+  for (; w + pixels_in_step <= last; w += pixels_in_step) {
+    lookahead.step();
+    HWY_UNROLL(16)
+    for (int i = 0; i < pixels_in_step; ++i, out += channels) hn::StoreU(pixel(w + i), tag, out);
+  }
+  lookahead.step();
+  for (; w < last; ++w, out += channels) hn::StoreU(pixel(w), tag, out);
+  hn::StoreN(pixel(last), tag, out, channels);
+}
+
+/// Prepares for `fold_across` on so many rows, each of which is put in `between`.
+void start_pixel_rows(const FoldJob& job, const PixelTable& columns, int rows, float* between) {
+  std::fill(between + PixelTable::absent, between, job.initial);
+  job.lookahead->spread_over(rows * static_cast<int>((columns.size - 1) / pixels_in_step + 1));
+}
+
+template <Fold F, int Count, Mean M>
+HWY_NOINLINE void fold_pixel_rows(const FoldJob& shared, const PixelTable& columns, int row_inputs,
+                                  std::int64_t out_pitch, float* between) {
+  const FoldJob job = shared;  // A copy, which a store can't change.
+  start_pixel_rows(shared, columns, job.rows->size, between);
   for (int r = 0; r < job.rows->size; ++r) {
     const TapLine row = job.rows->lines[r];
     float* out = job.out + r * out_pitch;
     if (const int taps = row.count * Count; M == Mean::by_product && columns.even_step > 0 &&
                                             taps <= PixelTable::most_taps &&
                                             row.denominator == static_cast<float>(row.count)) {
-      with_taps<PixelTable::most_taps>(taps, [&](auto count) TREADLE_LAMBDA {
+      with_count<PixelTable::most_taps>(taps, [&](auto count) TREADLE_LAMBDA {
         average_even_row<decltype(count)::value>(shared, job.rows->taps_of(row), columns, out);
       });
       continue;
     }
     fold_down<F>(job, job.rows->taps_of(row), row_inputs, between);
-    const auto pixel = [&](std::int64_t w) TREADLE_LAMBDA {
-      // Everything in `between` has started from the initial value.
-      const Tap& first = columns.taps[w * Count];
-      auto value = hn::LoadU(tag, between + first.offset);
-      if (F == Fold::sum && M == Mean::none) value = hn::Mul(value, hn::Set(tag, first.value));
-      HWY_UNROLL(4)
-      for (int k = 1; k < Count; ++k) {
-        const Tap& tap = columns.taps[w * Count + k];
-        value =
-            folded<F>(value, hn::LoadU(tag, between + tap.offset), M == Mean::none ? tap.value : 1);
-      }
-      if constexpr (M == Mean::none) return value;
-      if constexpr (M == Mean::by_product) {
-        return hn::Mul(hn::Mul(value, hn::Set(tag, columns.reciprocals[w])),
-                       hn::Set(tag, row.reciprocal));
-      }
-      return hn::Div(value,
-                     hn::Mul(hn::Set(tag, columns.denominators[w]), hn::Set(tag, row.denominator)));
-    };
-    // Each pixel overwrites the spare lanes of the one before.
-    std::int64_t w = 0;
-    for (; w + step <= last; w += step) {
-      job.lookahead->step();
-      HWY_UNROLL(16)
-      for (int i = 0; i < step; ++i, out += channels) hn::StoreU(pixel(w + i), tag, out);
-    }
-    job.lookahead->step();
-    for (; w < last; ++w, out += channels) hn::StoreU(pixel(w), tag, out);
-    hn::StoreN(pixel(last), tag, out, channels);
+    fold_across<F, Count, M>(columns, row, between, out, *job.lookahead);
   }
+}
+
+template <int Count>
+HWY_NOINLINE void sum_pixels_first_by(const FoldJob& shared, const PixelTable& columns,
+                                      int row_inputs, std::int64_t out_pitch, float* between) {
+  const FoldJob job = shared;
+  start_pixel_rows(shared, columns, job.rows->size / 2 + 1, between);
+  const int size = columns.size * columns.channels;
+  struct Folded {
+    int offset;
+    float* values;
+  };
+  float* const room = between + round_up(row_inputs, granule);
+  Folded kept[] = {{-1, room}, {-1, room + round_up(size, granule)}};
+  for (int r = 0; r < job.rows->size; ++r) {
+    const TapLine row = job.rows->lines[r];
+    const std::span<const Tap> down = job.rows->taps_of(row);
+    if (!down.empty() && down[0].offset == kept[1].offset) std::swap(kept[0], kept[1]);
+    for (int k = 0; k < row.count; ++k) {
+      if (std::exchange(kept[k].offset, down[k].offset) == down[k].offset) continue;
+      const Tap copy{down[k].offset, 1};
+      fold_down<Fold::sum>(job, {&copy, 1}, row_inputs, between);
+      fold_across<Fold::sum, Count, Mean::none>(columns, row, between, kept[k].values,
+                                                *job.lookahead);
+    }
+    Tap taps[2];
+    for (int k = 0; k < row.count; ++k) {
+      taps[k] = {static_cast<int>(kept[k].values - between), down[k].value};
+    }
+    FoldJob pass = job;
+    pass.in = between;
+    sum_long_row(pass, std::span(taps, row.count), size, job.out + r * out_pitch, out_pitch);
+  }
+}
+
+void sum_pixels_first(const FoldJob& job, const PixelTable& columns, int row_inputs,
+                      std::int64_t out_pitch, float* between) {
+  (columns.count == 1 ? sum_pixels_first_by<1>
+                      : sum_pixels_first_by<LaneTable::most_early_taps>)(job, columns, row_inputs,
+                                                                         out_pitch, between);
 }
 
 void fold_pixels(Fold fold, const FoldJob& job, const PixelTable& columns, int row_inputs,
                  std::int64_t out_pitch, float* between) {
-  with_taps<PixelTable::most_taps>(columns.count, [&](auto taps) TREADLE_LAMBDA {
+  with_count<PixelTable::most_taps>(columns.count, [&](auto taps) TREADLE_LAMBDA {
     constexpr int count = decltype(taps)::value;
     const auto rows = fold == Fold::max ? &fold_pixel_rows<Fold::max, count, Mean::none>
                       : !job.divides    ? &fold_pixel_rows<Fold::sum, count, Mean::none>
@@ -313,7 +349,7 @@ void fold_planes(Fold fold, const FoldJob& job, const SmallPlanes& planes, int c
   for (int axis = 0; axis < 2; ++axis) {
     FoldJob pass = job;
     axis == 0 ? pass.out = between : pass.in = between;
-    with_taps<ShiftTable::most_taps>(planes.axes[axis].count, [&](auto taps) TREADLE_LAMBDA {
+    with_count<ShiftTable::most_taps>(planes.axes[axis].count, [&](auto taps) TREADLE_LAMBDA {
       constexpr int n = decltype(taps)::value;
       (fold == Fold::max ? fold_shifted<Fold::max, n>
                          : fold_shifted<Fold::sum, n>)(pass, planes.axes[axis], planes.size, count,
@@ -324,7 +360,9 @@ void fold_planes(Fold fold, const FoldJob& job, const SmallPlanes& planes, int c
 
 }  // namespace
 
-NarrowWindowKernels make_narrow_window_kernels() { return {fold_pixels, fold_pairs, fold_planes}; }
+NarrowWindowKernels make_narrow_window_kernels() {
+  return {fold_pixels, sum_pixels_first, fold_pairs, fold_planes};
+}
 
 }  // namespace treadle::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

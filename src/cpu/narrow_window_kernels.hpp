@@ -57,6 +57,11 @@ struct NarrowWindowKernels {
   /// A sum or a maximum. Each row is folded into `between`, and then along its columns.
   void (*fold_pixels)(window::Fold fold, const FoldJob& job, const PixelTable& columns,
                       int row_inputs, std::int64_t out_pitch, float* between);
+  /// A sum of up to two rows and two columns, for long rows that multiply. Each input row is folded
+  /// along its columns once. `between` holds one row of inputs and two of outputs, in whole
+  /// granules.
+  void (*sum_pixels_first)(const FoldJob& job, const PixelTable& columns, int row_inputs,
+                           std::int64_t out_pitch, float* between);
   /// An indexed fold, with two vectors of outputs or more in a row if it selects, or else one.
   void (*fold_pairs)(window::Fold fold, const FoldJob& job, PairedColumns columns);
   /// A maximum, or a sum that divides and has no weights, of `count` elements.

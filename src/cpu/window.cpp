@@ -103,8 +103,9 @@ class TiledWindow final : public Routine {
 
   void run_pixels(const Call& call, TileFolder& folder, const window::Box& box, const float* in,
                   float* buffer) const {
-    if (dst_.is_direct()) {
-      return folder.run_pixels(in, dst_.corner(call, box), dst_.pitches()[window::height]);
+    if (dst_.is_direct() || plan_.writes_rows) {
+      return folder.run_pixels(in, dst_.corner(call, box), dst_.pitches()[window::height],
+                               dst_.cached() == nullptr);
     }
     folder.run_pixels(in, buffer, box.pitch(window::height));
     dst_.write(call, box, buffer);

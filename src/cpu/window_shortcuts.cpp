@@ -43,6 +43,9 @@ void FoldPlan::choose_shortcut() {
              across.scale != across.divisor && window::most_taps(across) <= PixelTable::most_taps &&
              window::most_row_taps(shape) <= window::longest_sum) {
     shortcut = Shortcut::pixels;
+    // A tile's first row takes two rows of inputs, so rows must multiply by enough to repay that.
+    pixels_first = has_long_rows() && window::most_row_taps(shape) <= 2 &&
+                   2 * shape[height].outputs() >= 3 * shape[height].inputs();
     lanes_first = false;
   } else if ((fold == Fold::max || shape.divides()) && shape[depth].is_identity() &&
              2 * row <= std::int64_t{3} * kernels.lanes &&
@@ -105,9 +108,14 @@ void TileFolder::list_planes() {
   }
 }
 
-void TileFolder::run_pixels(const float* in, float* out, std::int64_t out_pitch) {
-  plan_.narrow_kernels.fold_pixels(plan_.fold, job_of(in, out), pixels_, in_.pitch(height),
-                                   out_pitch, half_folded_ + granule);
+void TileFolder::run_pixels(const float* in, float* out, std::int64_t out_pitch, bool streams) {
+  const NarrowWindowKernels& kernels = plan_.narrow_kernels;
+  FoldJob job = job_of(in, out);
+  job.streams = streams;
+  float* const between = half_folded_ + granule;
+  plan_.pixels_first
+      ? kernels.sum_pixels_first(job, pixels_, in_.pitch(height), out_pitch, between)
+      : kernels.fold_pixels(plan_.fold, job, pixels_, in_.pitch(height), out_pitch, between);
 }
 
 void TileFolder::run_pairs(const FoldJob& job) {

@@ -142,9 +142,9 @@ struct FoldPlan {
            !(shape[window::depth].is_identity() && shape[window::height].is_identity());
   }
 
-  /// Whether it is `lanes_first`, with rows that repay a loop each.
+  /// Whether it is `lanes_first` or `pixels_first`, with rows that repay a loop each.
   bool has_long_rows() const {
-    return lanes_first &&
+    return (lanes_first || pixels_first) &&
            shape.output_pitch(window::height) > LaneTable::most_short_vectors * kernels.lanes;
   }
 
@@ -153,7 +153,7 @@ struct FoldPlan {
   Shortcut shortcut = Shortcut::none;
   /// Contiguous tiles need no buffer for their outputs. It is set before `choose_tile`.
   bool writes_in_place = false;
-  /// Long rows of `lanes_first` go straight to the destination, however far apart they lie.
+  /// Long rows go straight to the destination, however far apart they lie.
   bool writes_rows = false;
   bool fits_cache = false;  ///< All of the call's tensors do.
   window::Shape shape;
@@ -163,6 +163,7 @@ struct FoldPlan {
   bool wide;
   /// Not `wide`, and rows multiply: the fewer are folded along their lanes, and then together.
   bool lanes_first;
+  bool pixels_first = false;    ///< The same order, for the shortcut `pixels`.
   bool has_small_denominators;  ///< See `FoldJob`.
   bool in_place = false;
   /// How far apart the vectors of a row start.
@@ -188,7 +189,7 @@ class TileFolder {
   void run(const float* in, float* out, const void* in_indices = nullptr,
            float* out_indices = nullptr, bool streams = false);
   /// In place of `run`, if the plan's shortcut is `pixels`. Rows of outputs may lie apart.
-  void run_pixels(const float* in, float* out, std::int64_t out_pitch);
+  void run_pixels(const float* in, float* out, std::int64_t out_pitch, bool streams = false);
 
  private:
   FoldJob job_of(const float* in, float* out);
