@@ -95,7 +95,9 @@ void write_row(const DirectJob& job, std::int64_t line, LineArrays factors, std:
     }
     return Math::template apply<Other>(e, k);
   };
-  write_run(dst, job.positions, job.streaming, compute);
+  // Streaming starts at a cache line of `dst`, which would put the sums' vectors across theirs.
+  const bool splits_sums = Extra && Math::has_dy && job.dst_pitch % Real::lanes != 0;
+  write_run(dst, job.positions, job.streaming && !splits_sums, compute);
   callers = upcoming;
 }
 
