@@ -4,8 +4,8 @@
 
 Other words than the options below give the problems, as for `treadle bench`. The two programs
 alternate in separate processes, and a row's time is the best of its rounds' medians. Treadle's
-results are checked in the first round. A row on which oneDNN is over 10 times slower is timed only
-once, and stopped if that takes long. Use an idle machine.
+results are checked in the first round. A long row on which oneDNN is over 10 times slower is timed
+only once, or stopped. Use an idle machine.
 """
 
 import json
@@ -22,6 +22,8 @@ LEAST_ROUNDS = 3
 WORST_ROWS = 3
 # A row with a larger ratio is far beyond the cap, whatever the noise.
 FAR = 10.0
+# A busy neighbour can hold up each of the peer's calls for a few time slices, which are shorter.
+LONG_MICROSECONDS = 1e5
 # The peer makes so many calls of a slow row.
 PEER_CALLS = 7
 # Several times what the peer needs to start, to make its data and to time a quick row.
@@ -41,7 +43,9 @@ def time_peer(peer: str, ours: Row) -> Row:
 
 def is_settled(ours: Row, theirs: Row) -> bool:
     """Whether more rounds of the peer would tell nothing."""
-    return "time_us" not in theirs or theirs["time_us"] > FAR * ours["time_us"]
+    return "time_us" not in theirs or theirs["time_us"] > max(
+        FAR * ours["time_us"], LONG_MICROSECONDS
+    )
 
 
 def combine(ours: Sequence[Row], theirs: Sequence[Row]) -> Row:
