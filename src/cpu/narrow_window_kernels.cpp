@@ -142,38 +142,36 @@ HWY_NOINLINE void sum_pixels_first_by(const FoldJob& shared, const PixelTable& c
   const FoldJob job = shared;
   start_pixel_rows(shared, columns, job.rows->size / 2 + 1, between);
   const int size = columns.size * columns.channels;
+  FoldJob pass = job;
+  pass.in = between;
   struct Folded {
-    int offset;
-    float* values;
+    int offset;  // Of the input row.
+    int place;   // In `between`.
   };
-  float* const room = between + round_up(row_inputs, granule);
-  Folded kept[] = {{-1, room}, {-1, room + round_up(size, granule)}};
+  const int first = static_cast<int>(round_up(row_inputs, granule));
+  Folded kept[] = {{-1, first}, {-1, first + static_cast<int>(round_up(size, granule))}};
   for (int r = 0; r < job.rows->size; ++r) {
     const TapLine row = job.rows->lines[r];
     const std::span<const Tap> down = job.rows->taps_of(row);
     if (!down.empty() && down[0].offset == kept[1].offset) std::swap(kept[0], kept[1]);
+    Tap taps[2];
     for (int k = 0; k < row.count; ++k) {
+      taps[k] = {kept[k].place, down[k].value};
       if (std::exchange(kept[k].offset, down[k].offset) == down[k].offset) continue;
       const Tap copy{down[k].offset, 1};
       fold_down<Fold::sum>(job, {&copy, 1}, row_inputs, between);
-      fold_across<Fold::sum, Count, Mean::none>(columns, row, between, kept[k].values,
+      fold_across<Fold::sum, Count, Mean::none>(columns, row, between, between + kept[k].place,
                                                 *job.lookahead);
     }
-    Tap taps[2];
-    for (int k = 0; k < row.count; ++k) {
-      taps[k] = {static_cast<int>(kept[k].values - between), down[k].value};
-    }
-    FoldJob pass = job;
-    pass.in = between;
     sum_long_row(pass, std::span(taps, row.count), size, job.out + r * out_pitch, out_pitch);
   }
 }
 
 void sum_pixels_first(const FoldJob& job, const PixelTable& columns, int row_inputs,
                       std::int64_t out_pitch, float* between) {
-  (columns.count == 1 ? sum_pixels_first_by<1>
-                      : sum_pixels_first_by<LaneTable::most_early_taps>)(job, columns, row_inputs,
-                                                                         out_pitch, between);
+  with_count<LaneTable::most_early_taps>(columns.count, [&](auto taps) TREADLE_LAMBDA {
+    sum_pixels_first_by<decltype(taps)::value>(job, columns, row_inputs, out_pitch, between);
+  });
 }
 
 void fold_pixels(Fold fold, const FoldJob& job, const PixelTable& columns, int row_inputs,

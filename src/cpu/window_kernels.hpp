@@ -122,7 +122,8 @@ struct FoldJob {
   bool has_small_denominators;
   bool has_byte_indices;  ///< Only for `fold_channels`.
   bool reads_cache;       ///< The inputs are likely to be there.
-  /// Store past the cache. Except for `fold_lanes_first`, every vector of `out` is then aligned.
+  /// Store past the cache. Except for `fold_lanes_first` and `sum_pixels_first`, every vector of
+  /// `out` is then aligned.
   bool streams;
 };
 
